@@ -1,0 +1,144 @@
+import json
+import uuid
+
+import numpy as np
+import pytest
+from shapely.geometry import shape
+
+from cervai.data import qupath
+from cervai.data.qupath import Detection, read_marks, write_detections
+from cervai.errors import InputError
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "marks.geojson"
+
+
+def ring(left, top, side):
+    right, bottom = left + side, top + side
+    return [[left, top], [right, top], [right, bottom], [left, bottom], [left, top]]
+
+
+def feature(coordinates, name="LSIL", kind="annotation", geometry="Polygon", **properties):
+    return {
+        "type": "Feature",
+        "geometry": {"type": geometry, "coordinates": coordinates},
+        "properties": {"objectType": kind, "classification": {"name": name}, **properties},
+    }
+
+
+def detection(outline, x=12.125, y=17):
+    scores = {"P(LSIL)": np.float32(0.5), "missing": np.nan}
+    return Detection(x, y, np.array(outline), "LSIL é", (200, 0, 10), scores)
+
+
+def read(path, document):
+    path.write_text(json.dumps(document), encoding="utf-8-sig")
+    return read_marks(path)
+
+
+def test_every_outline_becomes_a_valid_closed_polygon_and_keeps_its_centre(path):
+    random = np.random.default_rng(0)
+    outlines = [[], [[3, 3]], [[0, 0], [5, 5], [9, 9]], [[1, 1]] * 3, [[np.nan, 1], *ring(0, 0, 9)]]
+    outlines += [random.integers(0, 8, (count % 20, 2)) for count in range(100)]
+    outlines += [random.uniform(0, 9, (count % 20, 2)) + 150_000 for count in range(100)]
+    write_detections(path, map(detection, outlines))
+    features = json.loads(path.read_text(), parse_constant=pytest.fail)["features"]
+    for written in features:
+        polygon = shape(written["geometry"])
+        assert polygon.geom_type == "Polygon" and polygon.is_valid and polygon.area > 0
+        assert all(loop[0] == loop[-1] for loop in written["geometry"]["coordinates"])
+    assert len({uuid.UUID(written["id"]) for written in features}) == len(outlines)
+    assert read_marks(path).points == [(12.125, 17, "LSIL é")] * len(outlines)
+
+
+def test_writing_is_repeatable_and_all_or_nothing(path):
+    write_detections(path, [])
+    assert read_marks(path).points == []
+    write_detections(path, [detection(ring(10, 10, 10))])
+    first = path.read_text()
+    write_detections(path, [detection(ring(10, 10, 10))])
+    with pytest.raises(InputError, match="centre"):
+        write_detections(path, [detection([]), detection([], x=np.nan)])
+    assert path.read_text() == first
+    properties = json.loads(first)["features"][0]["properties"]
+    assert properties["classification"] == {"name": "LSIL é", "color": [200, 0, 10]}
+    assert properties["measurements"]["P(LSIL)"] == 0.5
+
+
+def test_corrections_are_read_back(path):
+    write_detections(path, [detection(ring(10, 10, 10))] * 2)
+    renamed, moved = json.loads(path.read_text())["features"]
+    stored = renamed["properties"]["measurements"]
+    renamed["properties"] = {
+        "object_type": "detection",
+        "classification": {"name": "HSIL", "colorRGB": -3670016},
+        "measurements": [{"name": name, "value": value} for name, value in stored.items()],
+    }
+    moved["geometry"]["coordinates"] = [ring(11, 10, 10)]
+    assert read(path, [renamed, moved]).points == [(12.125, 17, "HSIL"), (16, 15, "LSIL é")]
+
+
+def test_every_wrapping_is_read(path):
+    point = feature([4, 5], geometry="Point")
+    parent = feature([ring(0, 0, 9)], None, childObjects=[point])
+    for document in (point, [point], {"type": "FeatureCollection", "features": [point]}, parent):
+        assert read(path, document).points == [(4, 5, "LSIL")]
+
+
+def test_kinds_of_object(path):
+    nucleus = {"type": "Polygon", "coordinates": [ring(0, 0, 4)]}
+    marks = read(
+        path,
+        [
+            feature([ring(0, 0, 50)], kind="cell") | {"nucleusGeometry": nucleus},
+            feature([ring(0, 0, 8)], kind=None) | {"id": "PathDetectionObject"},
+            feature([[1, 2], [3, 4]], geometry="MultiPoint", classification={"names": ["A", "B"]}),
+            feature([ring(0, 0, 9)], "Ignore*"),
+            feature([ring(0, 0, 9)], classification=None),
+            feature([ring(0, 0, 9)]) | {"properties": None},
+            feature([[0, 0], [9, 9]], geometry="LineString"),
+        ],
+    )
+    assert marks.points == [(2, 2, "LSIL"), (4, 4, "LSIL"), (1, 2, "A: B"), (3, 4, "A: B")]
+    assert (marks.regions, marks.skipped) == ([], 4)
+    assert marks.label_at(np.array([[1, 1]])) == [None]
+
+
+def test_the_smallest_region_labels_a_point(path):
+    marks = read(
+        path,
+        [
+            feature([[ring(10, 10, 10)], [ring(200, 0, 10)]], "small", geometry="MultiPolygon"),
+            feature([ring(0, 0, 100), ring(50, 50, 20)], "large"),
+            feature([[[300, 0], [320, 20], [320, 0], [300, 20], [300, 0]]], "crossed"),
+        ],
+    )
+    points = np.array([[15, 15], [205, 5], [0, 30], [60, 60], [302, 10], [-5, 0]])
+    assert marks.label_at(points) == ["small", "small", "large", None, "crossed", None]
+    assert marks.label_at(np.empty((0, 2))) == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("", "{", "3", "{}", "[null]", '{"type": "FeatureCollection"}'),
+        pytest.param("[" * 100_000, id="deep"),
+        json.dumps(feature([[[0, 0], [1, 1]]])),
+        json.dumps(feature([np.nan, 1], geometry="Point")),
+        json.dumps(feature("here", geometry="Circle")),
+    ],
+)
+def test_other_files_are_refused(path, text):
+    path.write_text(text)
+    with pytest.raises(InputError, match="Export objects"):
+        read_marks(path)
+
+
+def test_missing_and_oversized_files(path, monkeypatch):
+    with pytest.raises(InputError, match="no such file"):
+        read_marks(path)
+    monkeypatch.setattr(qupath, "BYTE_LIMIT", 1)
+    with pytest.raises(InputError, match="is over"):
+        read(path, [])
