@@ -7,18 +7,19 @@ BIN := .venv/bin
 # Values reach the shell as quoted variables, so spaces, quotes and $ in a path stay text.
 override DATA := $(value DATA)
 override OUT := $(value OUT)
-export DATA OUT PIPE CONFIG
+export DATA OUT PIPE CONFIG DEVICES
 
-.PHONY: train-pipeline compare test lint install
+.PHONY: train-pipeline compare test lint install bench gpu-check docker-cpu docker-cuda
 
-# make train-pipeline PIPE=res_dcgan_roi [DATA=PATH] [CONFIG=NAME] [OUT=DIR] [ARGS='--folds 5']
+# make train-pipeline PIPE=res_dcgan_roi [DATA=PATH] [CONFIG=NAME] [OUT=DIR] [DEVICES=N]
+#     [ARGS='--folds 5']
 train-pipeline: install
 	@DATA=$${DATA/#\~\//$$HOME/}; \
 	if [ -n "$$DATA" ]; then source=(--data "$$DATA"); else source=(--demo); fi; \
 	name=$$(basename -- "$${DATA:-demo}")-$$PIPE; \
 	[ "$$CONFIG" = quick ] || name=$$name-$$(basename -- "$$CONFIG" .yaml); \
 	exec $(BIN)/cervai pipeline "$$PIPE" "$${source[@]}" --config "$$CONFIG" \
-		--out "$${OUT:-runs/$$name}" --store runs/stages $(ARGS)
+		--out "$${OUT:-runs/$$name}" --store runs/stages $${DEVICES:+--devices "$$DEVICES"} $(ARGS)
 
 # make compare RUNS='runs/a runs/b' [OUT=DIR]
 compare: install
@@ -26,6 +27,18 @@ compare: install
 
 test: install
 	$(BIN)/pytest -n 2 $(ARGS)
+
+# make bench [DATA=CELLS_WITH_MASKS] [ARGS='--only classifier prediction']
+bench: install
+	@$(BIN)/python -m benchmarks $${DATA:+--data "$${DATA/#\~\//$$HOME/}"} $(ARGS)
+
+gpu-check: install
+	@$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("There is no GPU.")'
+	$(BIN)/pytest tests/gpu
+	@$(MAKE) --no-print-directory bench ARGS='--only classifier segmenter gan frozen prediction'
+
+docker-cpu docker-cuda: docker-%:
+	docker build --file docker/Dockerfile --build-arg FLAVOUR=$* --tag cervai:$* .
 
 lint: install
 	$(BIN)/ruff check .

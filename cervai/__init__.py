@@ -15,6 +15,7 @@ __version__ = "0.1.0"
 # These libraries would otherwise report to, or ask, their makers' servers.
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 

@@ -1,13 +1,17 @@
-"""What the machine decides: device, precision and loader processes. Never the recipe."""
+"""What the machine decides: device and precision. Never the recipe."""
 
-import os
 import platform
+import shutil
+import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Literal
 
 import torch
 
 Precision = Literal["32-true", "bf16-mixed", "16-mixed"]
-MOST_WORKERS = 8
 
 
 def device() -> torch.device:
@@ -22,9 +26,21 @@ def training_precision() -> Precision:
     return "bf16-mixed" if torch.cpu._is_avx512_bf16_supported() else "32-true"
 
 
-def loader_workers() -> int:
-    """On a CPU the network needs every core, and loading is a small part of a step."""
-    return min(MOST_WORKERS, (os.cpu_count() or 1) // 2) if torch.cuda.is_available() else 0
+@contextmanager
+def predicting() -> Iterator[None]:
+    """No gradients, and true float32: a GPU's convolutions would keep only ten bits."""
+    allowed, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = allowed
+
+
+def can_compile() -> bool:
+    """torch.compile builds GPU kernels with Triton. That needs gcc and Python's headers."""
+    headers = Path(sysconfig.get_path("include"), "Python.h")
+    return bool(find_spec("triton") and shutil.which("gcc") and headers.exists())
 
 
 def describe() -> str:

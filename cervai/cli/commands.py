@@ -18,8 +18,9 @@ def pipeline(given: Namespace) -> None:
         given.config, given.settings | ({"data.demo": True} if given.demo else {})
     )
     from cervai.pipeline.run import run_pipeline
+    from cervai.pipeline.team import lead_or_help
 
-    run_pipeline(given.name, settings, given.out)
+    lead_or_help(given.devices, lambda: run_pipeline(given.name, settings, given.out))
 
 
 def predict(given: Namespace) -> None:
@@ -43,6 +44,13 @@ def evaluate(given: Namespace) -> None:
 
     options = load_settings(overrides=given.settings).data
     evaluate_model(cervai.load(given.model), given.path, options, given.out)
+
+
+def export(given: Namespace) -> None:
+    from cervai.pipeline.export import export_model
+    from cervai.pipeline.recipes import load_settings
+
+    export_model(given.model, given.out, given.int8, load_settings(overrides=given.settings).data)
 
 
 def compare(given: Namespace) -> None:

@@ -11,9 +11,18 @@ from cervai.pipeline.variants import VARIANTS
 
 BAD_INPUT = 2
 INTERRUPTED = 130
+MOST_DEVICES = 64
 TASK_COMMANDS = ("fit", "validate", "test")
 # The settings that each command takes as `--dotted.key VALUE`.
-SETTINGS = {"pipeline": "", "audit": "data.", "evaluate": "data.", "compare": "wandb."}
+SETTINGS = {"pipeline": "", "compare": "wandb."} | dict.fromkeys(
+    ("audit", "evaluate", "export"), "data."
+)
+
+
+def _count(text: str) -> int:
+    if not (text.isdecimal() and 1 <= int(text) <= MOST_DEVICES):
+        raise argparse.ArgumentTypeError(f"give a whole number from 1 to {MOST_DEVICES}")
+    return int(text)
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -48,6 +57,9 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument("--repeats", metavar="N", help="train N times, with consecutive seeds")
     sub.add_argument("--seed", metavar="N", help="decides the split and the training (0)")
     sub.add_argument("--split", metavar="FILE", help="use this split.csv")
+    sub.add_argument(
+        "--devices", type=_count, metavar="N", help="train on N GPUs, or CPU processes"
+    )
 
     sub = command("predict", "run a saved model on images", "DIR")
     sub.add_argument("model", type=Path, metavar="MODEL")
@@ -57,6 +69,12 @@ def build_parser() -> argparse.ArgumentParser:
     sub = command("evaluate", "score a saved model on another labelled dataset", "DIR")
     sub.add_argument("model", type=Path, metavar="MODEL")
     sub.add_argument("path", type=Path, metavar="PATH")
+
+    sub = command("export", "save a model as ONNX, which predicts faster on a CPU", "DIR")
+    sub.add_argument("model", type=Path, metavar="MODEL")
+    sub.add_argument(
+        "--int8", type=Path, metavar="PATH", help="quantise, and measure the loss on this dataset"
+    )
 
     sub = command("compare", "test which differences between runs are real", "DIR")
     sub.add_argument("runs", type=Path, nargs="+", metavar="RUN")
@@ -86,7 +104,7 @@ def _take_settings(arguments: list[str]) -> tuple[list[str], dict[str, str]]:
     words = iter(arguments)
     for word in words:
         key, equals, value = word.removeprefix("--").partition("=")
-        declared = key in ("", "out", "config", "demo", "help")
+        declared = key in ("", "out", "config", "demo", "devices", "help")
         if prefix is None or not word.startswith("--") or declared or not key.startswith(prefix):
             rest.append(word)
             continue

@@ -15,26 +15,26 @@ from cervai.store import Store, key_of
 
 
 class DiskArray:
-    """A `.npy` file read a row at a time, so that memory does not grow with the dataset."""
+    """A `.npy` file, mapped only while it is read, so that memory does not grow with its size."""
 
     def __init__(self, path: Path) -> None:
         mapped = np.load(path, mmap_mode="r")
-        self.path, self.shape, self.dtype = path, mapped.shape, mapped.dtype
-        self._start, self._count = mapped.offset, mapped[0].size
+        self.path, self.shape, self.dtype = path.absolute(), mapped.shape, mapped.dtype
+        self._start = mapped.offset
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def __getitem__(self, index: int) -> np.ndarray:
-        offset = self._start + index * self._count * self.dtype.itemsize
-        return np.fromfile(self.path, self.dtype, self._count, offset=offset).reshape(
-            self.shape[1:]
-        )
+        return self.take(np.array([index]))[0]
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        with self.path.open("rb") as file:
+            return np.asarray(np.memmap(file, self.dtype, "r", self._start, self.shape)[rows])
 
     def spread(self, count: int) -> np.ndarray:
         """Up to `count` rows, evenly spread."""
-        picks = np.linspace(0, len(self) - 1, min(count, len(self))).astype(int)
-        return np.stack([self[index] for index in picks.tolist()])
+        return self.take(np.linspace(0, len(self) - 1, min(count, len(self))).astype(int))
 
 
 def write_rows(path: Path, rows: Iterable[np.ndarray], count: int, task: str) -> None:

@@ -11,12 +11,12 @@ import torch
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
-from cervai import hardware
 from cervai.console import say
 from cervai.data.audit import audit, findings
 from cervai.data.cache import Cells, DiskArray, cache_cells, write_rows
 from cervai.data.demo import write_demo
-from cervai.data.loading import CellDataset, EpochSampler
+from cervai.data.device_loading import DeviceBatches
+from cervai.data.loading import CellDataset, Draws, EpochDraws
 from cervai.data.options import DataOptions
 from cervai.data.readers import cric, herlev, mendeley, mobileodt, read_table, sipakmed
 from cervai.data.readers.common import Reader
@@ -28,6 +28,7 @@ from cervai.files import require_outside
 from cervai.store import Store
 
 FEATURE_BATCH = 32
+Loader = DataLoader[dict[str, np.ndarray]] | DeviceBatches
 
 
 class BaseDataModule(LightningDataModule):
@@ -42,10 +43,12 @@ class BaseDataModule(LightningDataModule):
         augmentation: Augmentation,
         seed: int,
         only: int | None = None,
+        balanced: bool = False,
     ) -> None:
         super().__init__()
         self.cells, self.store, self.size, self.batch_size = cells, store, size, batch_size
         self.augmentation, self.seed, self.only = augmentation, seed, only
+        self.balanced = balanced
 
     def embed(self, encode: Callable[[torch.Tensor], torch.Tensor], key: str) -> None:
         """Serve a frozen network's features instead of images, computing each only once."""
@@ -71,34 +74,48 @@ class BaseDataModule(LightningDataModule):
     def training_set(self) -> CellDataset:
         return CellDataset(self.cells["train"], self.size, self.augmentation, self.seed, self.only)
 
-    def train_dataloader(self) -> DataLoader[dict[str, np.ndarray]]:
+    def train_dataloader(self) -> Loader:
         dataset = self.training_set()
-        sampler = EpochSampler(
-            len(dataset), self.seed, lambda: self.trainer.current_epoch if self.trainer else 0
+        draws = EpochDraws(
+            dataset,
+            self.batch_size,
+            lambda: self.trainer.current_epoch if self.trainer else 0,
+            self.balanced,
+            *self._place(min(self.batch_size, len(dataset)), 2, "A training batch"),
         )
-        # Whole batches only, because BatchNorm cannot learn from a last batch of one.
-        return _loader(dataset, min(self.batch_size, len(dataset)), sampler=sampler, drop_last=True)
+        return self._loader(dataset, draws.share, draws)
 
-    def val_dataloader(self) -> DataLoader[dict[str, np.ndarray]]:
-        return _loader(CellDataset(self.cells["val"], self.size), self.batch_size)
+    def val_dataloader(self) -> Loader:
+        return self._scoring_loader("val")
 
-    def test_dataloader(self) -> DataLoader[dict[str, np.ndarray]]:
-        return _loader(CellDataset(self.cells["test"], self.size), self.batch_size)
+    def test_dataloader(self) -> Loader:
+        return self._scoring_loader("test")
+
+    def _scoring_loader(self, role: str) -> Loader:
+        dataset = CellDataset(self.cells[role], self.size)
+        draws = Draws(len(dataset), *self._place(len(dataset), 1, f"The {role} set"))
+        return self._loader(dataset, self.batch_size, draws)
+
+    def _place(self, samples: int, fewest: int, what: str) -> tuple[int, int]:
+        if self.trainer is None or self.trainer.world_size == 1:
+            return 0, 1
+        require_enough(samples, fewest, self.trainer.world_size, what)
+        return self.trainer.global_rank, self.trainer.world_size
+
+    def _loader(self, dataset: CellDataset, batch_size: int, draws: Draws) -> Loader:
+        if self.trainer and (device := self.trainer.strategy.root_device).type == "cuda":
+            return DeviceBatches(dataset, batch_size, draws, device)
+        # No workers: the network needs every core, and loading is a small part of a step.
+        # The generator is its own, so that loading never shifts dropout or noise.
+        return DataLoader(dataset, batch_size, sampler=draws, generator=torch.Generator())
 
 
-def _loader(
-    dataset: CellDataset, batch_size: int, **options: Any
-) -> DataLoader[dict[str, np.ndarray]]:
-    workers = hardware.loader_workers()
-    return DataLoader(
-        dataset,
-        batch_size,
-        num_workers=workers,
-        persistent_workers=workers > 0,
-        pin_memory=torch.cuda.is_available(),
-        generator=torch.Generator(),  # Its own, so that loading never shifts dropout or noise.
-        **options,
-    )
+def require_enough(samples: int, fewest: int, devices: int, what: str) -> None:
+    if samples < fewest * devices:
+        raise InputError(
+            f"{what} has {samples} samples, and each of the {devices} devices needs {fewest}. "
+            "Use fewer devices, or a larger batch_size or dataset."
+        )
 
 
 class AnyDataModule(BaseDataModule):
@@ -107,7 +124,7 @@ class AnyDataModule(BaseDataModule):
     Args:
         path: The dataset's folder or manifest.
         size: The side, in pixels, that images are resized to.
-        batch_size: Samples in a batch.
+        batch_size: Samples in a batch, over all devices together.
         augmentation: What is done to training images.
         masks: Whether batches carry masks.
         split: A split.csv with one fold. Without it, the split is made by group from `seed`.
@@ -179,8 +196,6 @@ class AnyDataModule(BaseDataModule):
             )
 
     def setup(self, stage: str) -> None:
-        if stage != "fit" and self.trainer and self.trainer.world_size > 1:
-            raise InputError("Several devices would score some samples twice. Use one device.")
         for role in {"fit": ("train", "val"), "validate": ("val",)}.get(stage, ("test",)):
             part = self.split.part(self.split.folds[0], role)
             self.cells[role] = [cache_cells(self.store, part, self.classes, self.size, self.masks)]

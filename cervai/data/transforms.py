@@ -8,6 +8,9 @@ import numpy as np
 
 Augmentation = Literal["none", "turns", "colour", "full"]
 
+WARP_CHANCE, ZOOM, SHIFT, DEGREES = 0.5, 0.1, 0.04, 20
+JITTER_CHANCE, JITTER, HUE = 0.7, 0.15, 0.02
+
 
 class Augment:
     """`turns` flips and turns, `colour` also jitters the stain, `full` also rotates and zooms."""
@@ -17,15 +20,15 @@ class Augment:
         if kind == "full":
             steps += [
                 albumentations.Affine(
-                    scale=(0.9, 1.1),
-                    translate_percent=(-0.04, 0.04),
-                    rotate=(-20, 20),
+                    scale=(1 - ZOOM, 1 + ZOOM),
+                    translate_percent=(-SHIFT, SHIFT),
+                    rotate=(-DEGREES, DEGREES),
                     border_mode=cv2.BORDER_REFLECT,
-                    p=0.5,
+                    p=WARP_CHANCE,
                 ),
             ]
         if kind in ("colour", "full"):
-            steps.append(albumentations.ColorJitter(0.15, 0.15, 0.15, 0.02, p=0.7))
+            steps.append(albumentations.ColorJitter(JITTER, JITTER, JITTER, HUE, p=JITTER_CHANCE))
         self._steps = albumentations.Compose(steps)
 
     def __call__(self, seed: int, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

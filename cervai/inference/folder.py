@@ -1,8 +1,9 @@
-"""The model folder: JSON and safetensors, which load with no network and no pickle."""
+"""The model folder: JSON with safetensors or ONNX, which load with no network and no pickle."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import safetensors.numpy
@@ -19,7 +20,9 @@ from cervai.inference.model import Model, ModelInfo
 from cervai.models.classifier import Classifier
 from cervai.models.segmenter import Segmenter
 
-FORMAT = 1
+Runtime = Literal["torch", "onnx", "onnx-int8"]
+FORMAT = 2
+FORMAT_1_IMPLIES = {"runtime": "torch"}
 DESCRIPTION = "model.json"
 SEGMENTER = "segmenter.safetensors"
 SEEN = "seen.safetensors"
@@ -36,35 +39,38 @@ def load_weights(network: nn.Module, path: Path) -> None:
     network.eval().to(hardware.device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
-def load_classifier(spec: dict[str, Any], weights: Path) -> Classifier:
-    network = Classifier(**spec, pretrained=False)
+def load_network(kind: Callable[..., nn.Module], spec: dict[str, Any], weights: Path) -> Any:
+    network = kind(**spec, pretrained=False)
     load_weights(network, weights)
     return network
 
 
-def load_masker(spec: dict[str, Any], weights: Path, size: int, turns: int) -> Masker:
-    network = Segmenter(**spec, pretrained=False)
-    load_weights(network, weights)
-    return Masker(network, size, turns)
-
-
-def _member_file(folder: Path, index: int) -> Path:
-    return folder / f"classifier-{index}.safetensors"
+def networks(model: Model) -> dict[str, tuple[Any, int]]:
+    """Each network and the side of its input, under the name of its file."""
+    found = {f"classifier-{i}": (net, net.spec["size"]) for i, net in enumerate(model.classifiers)}
+    if masker := model.masker:
+        found["segmenter"] = masker.network, masker.size
+    return found
 
 
 def save_model(model: Model, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    for index, member in enumerate(model.classifiers):
-        save_weights(member, _member_file(folder, index))
+    for name, (network, _) in networks(model).items():
+        save_weights(network, folder / f"{name}.safetensors")
+    describe(model, folder, "torch")
+
+
+def describe(model: Model, folder: Path, runtime: Runtime) -> None:
+    """Write all of a model folder but its networks."""
     segmenter = None
     if masker := model.masker:
-        save_weights(masker.network, folder / SEGMENTER)
         segmenter = {"spec": masker.network.spec, "size": masker.size, "turns": masker.turns}
     seen = np.unique(model.seen.astype(np.float16), axis=0)
     (folder / SEEN).write_bytes(safetensors.numpy.save({"signatures": seen}))
     description = {
         "format": FORMAT,
         "cervai": __version__,
+        "runtime": runtime,
         **json.loads(model.info.model_dump_json()),
         "classifiers": [member.spec for member in model.classifiers],
         "segmenter": segmenter,
@@ -91,16 +97,7 @@ def load_model(path: Path) -> Model:
                 f"{folder} has format {saved['format']}, and this cervai reads up to {FORMAT}. "
                 "Upgrade cervai."
             )
-        segmenter = saved["segmenter"]
-        return Model(
-            ModelInfo.model_validate(saved),
-            [
-                load_classifier(s, _member_file(folder, i))
-                for i, s in enumerate(saved["classifiers"])
-            ],
-            load_masker(weights=folder / SEGMENTER, **segmenter) if segmenter else None,
-            safetensors.numpy.load_file(folder / SEEN)["signatures"].astype(np.float32),
-        )
+        return _assembled(FORMAT_1_IMPLIES | saved, folder)
     except InputError:
         raise
     except (OSError, KeyError, TypeError, ValueError, RuntimeError, SafetensorError) as error:
@@ -108,3 +105,22 @@ def load_model(path: Path) -> Model:
         raise InputError(
             f"The model in {folder} is incomplete or damaged ({reason}). Copy all of it again."
         ) from error
+
+
+def _assembled(saved: dict[str, Any], folder: Path) -> Model:
+    def network(kind: Callable[..., nn.Module], spec: dict[str, Any], name: str) -> Any:
+        if saved["runtime"] == "torch":
+            return load_network(kind, spec, folder / f"{name}.safetensors")
+        from cervai.inference.runtime import ExportedNetwork
+
+        return ExportedNetwork(spec, folder / f"{name}.onnx")
+
+    masker = None
+    if part := saved["segmenter"]:
+        masker = Masker(network(Segmenter, part["spec"], "segmenter"), part["size"], part["turns"])
+    return Model(
+        ModelInfo.model_validate(saved),
+        [network(Classifier, s, f"classifier-{i}") for i, s in enumerate(saved["classifiers"])],
+        masker,
+        safetensors.numpy.load_file(folder / SEEN)["signatures"].astype(np.float32),
+    )

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from cervai import hardware
 from cervai.imaging.geometry import resize_image
 from cervai.models.segmenter import Segmenter
 from cervai.models.tensors import as_input, region_labels
@@ -30,7 +31,8 @@ def in_batches(images: Iterable[np.ndarray]) -> Iterator[list[np.ndarray]]:
 
 def network_input(images: Sequence[np.ndarray], side: int, network: nn.Module) -> Tensor:
     pixels = torch.from_numpy(np.stack([resize_image(image, side) for image in images]))
-    return as_input(pixels.to(next(network.parameters()).device))
+    # An exported network has no parameters, and runs on the CPU.
+    return as_input(pixels.to(next(network.parameters(), pixels).device))
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Masker:
     def regions(self) -> int:
         return self.network.spec["regions"]
 
-    @torch.no_grad()
+    @hardware.predicting()
     def logits(self, images: Sequence[np.ndarray]) -> np.ndarray:
         inputs = network_input(images, self.size, self.network)
         turned = [

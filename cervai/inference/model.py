@@ -13,6 +13,7 @@ import torch
 from PIL import Image
 from pydantic import BaseModel, Field
 
+from cervai import hardware
 from cervai.errors import InputError
 from cervai.evaluation.calibration import apply_temperature, blend
 from cervai.imaging import signatures
@@ -64,6 +65,10 @@ class Model:
     def classes(self) -> list[str]:
         return self.info.classes
 
+    @property
+    def exported(self) -> bool:
+        return not isinstance(self.classifiers[0], Classifier)
+
     def predict(self, images: ImageLike | Iterable[ImageLike]) -> pd.DataFrame:
         """A row for each image: a file, a folder, a table of files, an array or a Pillow image.
 
@@ -98,7 +103,7 @@ class Model:
             calibrated = apply_temperature(probabilities, self.info.temperature)
             yield from map(Prediction, calibrated, views, masks)
 
-    @torch.no_grad()
+    @hardware.predicting()
     def _classify(self, views: Sequence[np.ndarray]) -> np.ndarray:
         opinions = []
         for member in self.classifiers:

@@ -18,6 +18,8 @@ def predict_to_folder(
     model: Model, path: Path, out: Path, explain: bool = False
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The predictions, and the images that could not be read with the reason for each."""
+    if explain and model.exported:
+        raise InputError("An exported model has no gradients for --explain. Use the original.")
     inputs = find_inputs(path, model.info.crop)
     make_output_folder(out, path)
     failures: dict[int, InputError] = {}

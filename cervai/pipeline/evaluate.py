@@ -13,7 +13,7 @@ from cervai.data.audit import audit, findings
 from cervai.data.labels import as_binary, meaning
 from cervai.data.options import DataOptions
 from cervai.data.readers import read_table
-from cervai.data.survey import survey
+from cervai.data.survey import Survey, survey
 from cervai.data.table import SampleTable
 from cervai.errors import InputError
 from cervai.files import make_output_folder, write_csv, write_json
@@ -64,14 +64,18 @@ def _as_binary(predictions: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([first, rest], axis=1).assign(model_prediction=predictions["prediction"])
 
 
-def evaluate_model(model: Model, path: Path, options: DataOptions, out: Path) -> dict[str, Any]:
+def matched_predictions(model: Model, table: SampleTable, matching: Matching) -> pd.DataFrame:
+    predictions = prediction_rows(model, table)
+    return predictions if matching.by_name else _as_binary(predictions)
+
+
+def open_for_model(model: Model, path: Path, options: DataOptions) -> tuple[Matching, Survey]:
     if model.info.crop:
         options = options.model_copy(update={"crop": model.info.crop})
     matching = match_to_model(model, read_table(path, options))
     found = survey(matching.table, masks=model.masker is not None)
     found.require_usable(masks=True)
-    table, report = found.table, audit(found)
-    say("\n  ".join([table.describe(), *findings(report)]))
+    table = found.table
     largest = table.rows.loc[table.rows[["width", "height"]].min(axis=1).idxmax()]
     try:
         require_one_cell(
@@ -79,12 +83,18 @@ def evaluate_model(model: Model, path: Path, options: DataOptions, out: Path) ->
         )
     except InputError as error:
         raise InputError(f"{largest['image']}: {error}") from error
+    return matching, found
+
+
+def evaluate_model(model: Model, path: Path, options: DataOptions, out: Path) -> dict[str, Any]:
+    matching, found = open_for_model(model, path, options)
+    table, report = found.table, audit(found)
+    say("\n  ".join([table.describe(), *findings(report)]))
     make_output_folder(out, path)
 
     seen = pd.Series(model.has_seen(found.signatures), index=table.rows.index)
     scored = ~table.rows["group"].isin(table.rows["group"][seen])
-    predictions = prediction_rows(model, table)
-    predictions = predictions if matching.by_name else _as_binary(predictions)
+    predictions = matched_predictions(model, table, matching)
     write_csv(out / "predictions.csv", predictions.assign(seen=seen, scored=scored))
     if not scored.any():
         raise InputError(

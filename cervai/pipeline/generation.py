@@ -121,7 +121,7 @@ def _settled(generator: Generator, labels: np.ndarray) -> Generator:
     device = hardware.device()
     generator.to(device).train()
     for module in generator.modules():
-        if isinstance(module, torch.nn.BatchNorm2d):
+        if isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
             module.reset_running_stats()
             module.momentum = None
     for _ in range(SETTLING_BATCHES):

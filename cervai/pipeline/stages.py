@@ -15,9 +15,10 @@ from cervai.data.datamodules import BaseDataModule
 from cervai.data.table import SampleTable
 from cervai.files import read_json, write_json
 from cervai.imaging.views import View, render
-from cervai.inference.folder import load_classifier, load_masker, save_weights
+from cervai.inference.folder import load_network, save_weights
 from cervai.inference.masking import Masker, in_batches, mask_from_logits
 from cervai.models.classifier import Classifier
+from cervai.models.segmenter import Segmenter
 from cervai.pipeline.generation import train_gan
 from cervai.pipeline.settings import ClassifierSettings, SegmenterSettings, Settings, Supervised
 from cervai.pipeline.training import History, fit
@@ -176,7 +177,8 @@ class Stages:
             self._cells(rows, settings.size, masks=True),
             generated,
         )
-        masker = load_masker(record["spec"], folder / WEIGHTS, settings.size, settings.turns)
+        network = load_network(Segmenter, record["spec"], folder / WEIGHTS)
+        masker = Masker(network, settings.size, settings.turns)
         return Segmentation(masker, f"{folder.name} {settings.turns}", self.store)
 
     def classify(
@@ -196,5 +198,5 @@ class Stages:
                 cells,
                 generated,
             )
-            members.append(load_classifier(record["spec"], folder / WEIGHTS))
+            members.append(load_network(Classifier, record["spec"], folder / WEIGHTS))
         return members

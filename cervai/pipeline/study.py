@@ -14,6 +14,7 @@ import torch
 from cervai.console import say
 from cervai.data.audit import audit, findings
 from cervai.data.cache import content_key
+from cervai.data.datamodules import require_enough
 from cervai.data.labels import require_abnormal
 from cervai.data.options import DataOptions
 from cervai.data.readers import read_table
@@ -24,6 +25,7 @@ from cervai.errors import InputError, listing
 from cervai.imaging import signatures
 from cervai.inference.folder import SEGMENTER, find_model, load_model
 from cervai.inference.model import Model
+from cervai.pipeline import team
 from cervai.pipeline.generation import feature_network
 from cervai.pipeline.settings import Settings
 from cervai.pipeline.stages import Learning, classification_task, segmentation_task
@@ -181,6 +183,8 @@ def _with_saved_segmenter(study: Study, path: Path) -> Study:
     model = load_model(path)
     if model.masker is None:
         raise InputError(f"The model in {path} has no segmenter. Give one from a `roi` run.")
+    if model.exported:
+        raise InputError(f"The model in {path} is exported. Give the one that it was made from.")
     cohort = study.cohort
     tested = cohort.table.rows[(cohort.split.roles == "test").any(axis=1)]
     seen = model.has_seen(cohort.survey.signatures)
@@ -202,12 +206,20 @@ def _with_saved_segmenter(study: Study, path: Path) -> Study:
 
 def check_networks(settings: Settings, variants: Sequence[Variant], study: Study) -> None:
     """Build each network once, so that a wrong name or a failed download stops the run now."""
+    sections = {
+        "classifier": True,
+        "segmenter": any(variant.segments for variant in variants) and study.saved is None,
+        "gan": any(variant.gan_feeds for variant in variants),
+    }
+    for name in filter(sections.get, sections):
+        batch_size = getattr(settings, name).batch_size
+        require_enough(batch_size, 2, team.current().size, f"A batch of the {name}")
     for backbone in settings.classifier.backbones:
         single = settings.classifier.model_copy(update={"ensemble": "vote"})
         classification_task(single, study.cohort.table.classes, [backbone])
-    if any(variant.gan_feeds for variant in variants):
+    if sections["gan"]:
         feature_network(settings.gan)
-    if any(variant.segments for variant in variants) and study.saved is None:
+    if sections["segmenter"]:
         size = settings.segmenter.size
         try:
             with torch.no_grad():

@@ -6,13 +6,15 @@ import signal
 import time
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from lightning import Callback, LightningModule, Trainer
-from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
@@ -21,9 +23,13 @@ from cervai.console import console, progress_bar, say
 from cervai.data.datamodules import BaseDataModule
 from cervai.errors import InputError
 from cervai.files import replacing
-from cervai.pipeline.settings import Supervised, Training
+from cervai.pipeline import team
+from cervai.pipeline.settings import Training
+from cervai.tasks.base import Task
 
 History = list[dict[str, float]]
+SAVING_SHARE = 0.03  # Of the training time, at most: on a GPU, an epoch can be quicker than a save.
+WORTH_COMPILING = 600  # Seconds.
 
 
 def seed_torch(*numbers: int) -> None:
@@ -40,7 +46,7 @@ class Epochs(Callback):
         self.history: History = []
         self.best: dict[str, torch.Tensor] = {}
         self.best_epoch = 0
-        self._started = 0.0
+        self._started = self._next_save = 0.0
 
     def state_dict(self) -> dict[str, Any]:
         return {"history": self.history, "best": self.best, "best_epoch": self.best_epoch}
@@ -52,7 +58,7 @@ class Epochs(Callback):
         self._stop_if_stale(trainer)
 
     def on_train_epoch_start(self, trainer: Trainer, task: LightningModule) -> None:
-        seed_torch(self.seed, 1, trainer.current_epoch)
+        seed_torch(self.seed, 1, trainer.current_epoch, trainer.global_rank)
         self._started = time.monotonic()
 
     def on_train_epoch_end(self, trainer: Trainer, task: LightningModule) -> None:
@@ -65,11 +71,18 @@ class Epochs(Callback):
             self.best_epoch = len(self.history)
         elif scores["val/loss"] <= min(epoch["val/loss"] for epoch in self.history):
             self.best_epoch = len(self.history)
-            self.best = {name: t.detach().cpu().clone() for name, t in task.state_dict().items()}
-        with replacing(self.path) as scratch:
-            trainer.save_checkpoint(scratch, weights_only=False)
+            self.best = {name: t.detach().clone() for name, t in task.state_dict().items()}
+        if trainer.strategy.broadcast(time.monotonic() >= self._next_save):
+            self._save(trainer)
         self.report(self.history)
         self._stop_if_stale(trainer)
+
+    def _save(self, trainer: Trainer) -> None:
+        started = time.monotonic()
+        # Every process takes part, and Lightning writes from the first.
+        with replacing(self.path) if trainer.is_global_zero else nullcontext(self.path) as scratch:
+            trainer.save_checkpoint(scratch, weights_only=False)
+        self._next_save = started + (time.monotonic() - started) / SAVING_SHARE
 
     def _stop_if_stale(self, trainer: Trainer) -> None:
         if self.patience and len(self.history) - self.best_epoch >= self.patience:
@@ -102,38 +115,82 @@ class Display(Callback):
             say(text)
 
 
+class Compiler(Callback):
+    """Compiles the step once a whole epoch has shown that enough training is left to repay it."""
+
+    def __init__(self, epochs: Epochs) -> None:
+        self.epochs, self.seen = epochs, 0
+
+    def on_train_epoch_end(self, trainer: Trainer, task: Any) -> None:
+        self.seen += 1
+        left = (trainer.max_epochs or 0) - trainer.current_epoch - 1
+        # The first epoch's time is mostly warming up.
+        if self.seen == 2 and left * self.epochs.history[-1]["seconds"] > WORTH_COMPILING:
+            say("Compiling the training step, which takes a minute or two.")
+            task.compile_losses()
+
+
 def fit(
     title: str,
-    make_task: Callable[[], LightningModule],
+    make_task: Callable[[], Task],
     data: BaseDataModule,
     settings: Training,
     checkpoint: Path,
     report: Callable[[History], None],
 ) -> tuple[Any, dict[str, Any]]:
     """The task at its best validation epoch (a GAN: its last), and a record of the training."""
+    job = partial(_fit, title, make_task, data, settings, checkpoint.absolute())
+    return team.current().run(job, partial(job, report))
+
+
+def _placement(members: team.Team) -> dict[str, Any]:
+    options: dict[str, Any] = {
+        "accelerator": hardware.device().type,
+        "devices": members.per_node,
+        "num_nodes": members.size // members.per_node,
+        "precision": hardware.training_precision(),
+        "plugins": [members],
+    }
+    if members.size > 1:
+        # A static graph lets a network have weights that its loss never reaches.
+        options["strategy"] = DDPStrategy(static_graph=True)
+        options["sync_batchnorm"] = torch.cuda.is_available()
+    return options
+
+
+def _fit(
+    title: str,
+    make_task: Callable[[], Task],
+    data: BaseDataModule,
+    settings: Training,
+    checkpoint: Path,
+    report: Callable[[History], None] = lambda history: None,
+) -> tuple[Any, dict[str, Any]]:
     seed_torch(data.seed, 0)
-    task = make_task()
+    task, members = make_task(), team.current()
     steps = len(data.train_dataloader())
     steps = min(steps, settings.epoch_steps or steps)
     epochs = min(settings.epochs, math.ceil((settings.step_budget or 2**62) / steps))
-    supervised = isinstance(settings, Supervised)
     keeper = Epochs(checkpoint, data.seed, getattr(settings, "patience", None), report)
     display = Display(title, epochs, steps)
+    callbacks = [keeper, display] if members.rank == 0 else [keeper]
+    if members.size == 1 and torch.cuda.is_available():
+        if hardware.training_precision() == "bf16-mixed":
+            task.capture_steps()
+        if hardware.can_compile():
+            callbacks.append(Compiler(keeper))
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.ERROR)
-    with warnings.catch_warnings(), display.bar:
+    with warnings.catch_warnings(), display.bar if members.rank == 0 else nullcontext():
         warnings.simplefilter("ignore", PossibleUserWarning)
         warnings.filterwarnings("ignore", message=".*LeafSpec.*")
         trainer = Trainer(
-            accelerator=hardware.device().type,
-            devices=1,
-            plugins=[LightningEnvironment()],  # One process, even inside a cluster's job.
-            precision=hardware.training_precision(),
+            **_placement(members),
             max_epochs=epochs,
             limit_train_batches=steps,
-            limit_val_batches=None if supervised else 0,
+            limit_val_batches=None if "val" in data.cells else 0,
             num_sanity_val_steps=0,
-            callbacks=[keeper, display],
+            callbacks=callbacks,
             logger=False,
             enable_checkpointing=False,
             enable_progress_bar=False,
@@ -150,6 +207,6 @@ def fit(
     return task, {
         "images": len(data.training_set()),
         "best_epoch": keeper.best_epoch,
-        "hardware": hardware.describe(),
+        "hardware": f"{members.size} × " * (members.size > 1) + hardware.describe(),
         "history": keeper.history,
     }

@@ -56,9 +56,10 @@ class Examples:
         confidence = wrong.filter(regex="^p:").max(axis=1).nlargest(MISTAKES)
         images = table.with_rows(table.rows.loc[confidence.index]).images()
         for index, image in zip(confidence.index, images, strict=True):
-            [result], row = model.run([image]), wrong.loc[index]
+            row, pictures = wrong.loc[index], [thumbnail(image)]
+            if not model.exported:
+                pictures.append(thumbnail(explained(model, *model.run([image]))))
             caption = f"{row['label']}, called {row['prediction']} ({confidence[index]:.2f})"
-            pictures = [thumbnail(image), thumbnail(explained(model, result))]
             self.mistakes.append(Example(row["image"], caption, pictures, confidence[index]))
         self.mistakes = sorted(self.mistakes, key=lambda example: -example.rank)[:MISTAKES]
 

@@ -4,15 +4,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
-import wandb
 from pydantic import Field
 
 from cervai.errors import InputError
 from cervai.options import Options
 from cervai.reporting.wording import all_scores
+
+if TYPE_CHECKING:  # Otherwise imported where it is used, as it takes a second.
+    import wandb
 
 # Left on, W&B records the command line, console output, paths and host, and asks the network
 # which cloud it runs in.
@@ -39,6 +41,8 @@ class WandbSettings(Options):
 
 
 def require_login() -> None:
+    import wandb
+
     try:
         logged_in = wandb.login(prompt=False)
     except wandb.Error as error:
@@ -50,7 +54,7 @@ def require_login() -> None:
 class Job:
     """One W&B run, or nothing when tracking is disabled."""
 
-    def __init__(self, run: wandb.Run | None, images: bool) -> None:
+    def __init__(self, run: "wandb.Run | None", images: bool) -> None:
         self.run, self.images, self._logged = run, images, 0
 
     def follow(self, history: Sequence[Mapping[str, float]]) -> None:
@@ -69,10 +73,14 @@ class Job:
 
     def table(self, name: str, table: pd.DataFrame) -> None:
         if self.run:
+            import wandb
+
             self.log({name: wandb.Table(dataframe=table)})
 
     def picture(self, name: str, path: Path) -> None:
         if self.run and self.images:
+            import wandb
+
             self.log({name: wandb.Image(str(path))})
 
 
@@ -88,6 +96,8 @@ class Tracker:
         if self.settings.mode == "disabled":
             yield Job(None, False)
             return
+        import wandb
+
         place = {"fold": fold} if seed is None else {"fold": fold, "seed": seed}
         run = wandb.init(
             mode=self.settings.mode,
@@ -120,6 +130,8 @@ class Tracker:
                 }
             )
             if job.run and self.settings.images:
+                import wandb
+
                 job.table("test/predictions", predictions)
                 page = (run / "report.html").read_text(encoding="utf-8")
                 job.log({"test/report": wandb.Html(page, inject=False, data_is_not_path=True)})

@@ -1,7 +1,9 @@
 """What the tasks share: the steps, the optimiser, the schedule, and checking a checkpoint."""
 
+import inspect
 import math
-from typing import Any, Literal
+from functools import partial
+from typing import Any, ClassVar, Literal
 
 import torch
 from lightning import LightningModule
@@ -10,24 +12,107 @@ from torch import Tensor
 
 from cervai.data.loading import Batch
 from cervai.errors import InputError
+from cervai.tasks.capture import CapturedStep, Scores
 
 Schedule = Literal["cosine", "constant"]
 WARM_UP = 0.1
 
 
+def _total(losses: Scores) -> Tensor:
+    return torch.stack(list(losses.values())).sum()
+
+
 class Task(LightningModule):
-    def _step(self, batch: Batch, role: str) -> Tensor:
-        """Log the batch's scores under `role/`, and return its loss."""
+    gradient_limit: ClassVar[float | None] = None
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._sums: dict[str, Tensor] = {}
+        self._captured: CapturedStep | None = None
+
+    def losses(self, batch: Batch) -> Scores:
+        """The named parts of the training loss. Nothing here may wait for the device."""
         raise NotImplementedError
 
-    def training_step(self, batch: Batch) -> Tensor:
-        return self._step(batch, "train")
+    def scores(self, batch: Batch) -> Scores:
+        """Means over a validation or test batch."""
+        raise NotImplementedError
+
+    def capture_steps(self) -> None:
+        """Train from a CUDA graph. For one GPU in bfloat16, with batches of one size."""
+        self.automatic_optimization = False
+
+    def compile_losses(self) -> None:
+        self.losses = torch.compile(self.losses, dynamic=False)  # type: ignore[method-assign]
+        self._captured = None
+
+    def training_step(self, batch: Batch) -> Tensor | None:
+        losses = self.losses(batch) if self.automatic_optimization else self._replay(batch)
+        named = {f"train/{name}": loss for name, loss in losses.items()}
+        self.log_dict(
+            named, on_step=False, on_epoch=True, batch_size=1, prog_bar=True, sync_dist=True
+        )
+        return _total(losses) if self.automatic_optimization else None
+
+    def _replay(self, batch: Batch) -> Scores:
+        if self._captured is None:
+            [optimiser] = self.trainer.optimizers
+            self._captured = CapturedStep(partial(self.whole_step, optimiser), optimiser)
+        losses = self._captured(batch)
+        for schedule in self.trainer.lr_scheduler_configs:
+            schedule.scheduler.step()
+        return losses
+
+    def whole_step(
+        self, optimiser: torch.optim.Optimizer, batch: Batch, mixed: bool = True
+    ) -> Scores:
+        """All that Lightning would do for a batch, as one function that a graph can hold."""
+        optimiser.zero_grad()
+        with torch.autocast(self.device.type, enabled=False):
+            with torch.autocast(self.device.type, torch.bfloat16, mixed, cache_enabled=False):
+                losses = self.losses(batch)
+            _total(losses).backward()
+            self.configure_gradient_clipping(optimiser)
+            optimiser.step()
+        return {name: loss.detach() for name, loss in losses.items()}
+
+    def on_train_end(self) -> None:
+        self._captured = None
+
+    def configure_gradient_clipping(
+        self,
+        optimizer: torch.optim.Optimizer,
+        gradient_clip_val: float | None = None,
+        gradient_clip_algorithm: str | None = None,
+    ) -> None:
+        if limit := gradient_clip_val or self.gradient_limit:
+            if gradient_clip_algorithm == "value":
+                torch.nn.utils.clip_grad_value_(self.parameters(), limit)
+            else:
+                torch.nn.utils.clip_grad_norm_(self.parameters(), limit, foreach=True)
 
     def validation_step(self, batch: Batch) -> None:
-        self._step(batch, "val")
+        count = len(batch["label"])
+        means = self.scores(batch) | {"samples": torch.ones((), device=self.device)}
+        for name, mean in means.items():
+            self._sums[name] = self._sums.get(name, 0) + count * mean.float()
 
-    def test_step(self, batch: Batch) -> None:
-        self._step(batch, "test")
+    test_step = validation_step
+
+    def on_validation_epoch_end(self) -> None:
+        self._log_means("val")
+
+    def on_test_epoch_end(self) -> None:
+        self._log_means("test")
+
+    def _log_means(self, role: str) -> None:
+        """Sums cross the devices, not means, since each holds a share of another size."""
+        stacked = torch.stack(list(self._sums.values()))
+        totals = self.trainer.strategy.reduce(stacked, reduce_op="sum")
+        means = dict(zip(self._sums, totals / totals[-1], strict=True))
+        self._sums = {}
+        del means["samples"]
+        self.log_dict({f"{role}/{k}": v for k, v in means.items()}, prog_bar=True, sync_dist=True)
 
     def optimiser(self, groups: list[dict[str, Any]], **options: Any) -> torch.optim.AdamW:
         # A fused step unscales float16 gradients itself, too late for clipping.
@@ -52,7 +137,13 @@ class Task(LightningModule):
         }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        saved = checkpoint.get("hyper_parameters", {})
+        for state in checkpoint.get("optimizer_states", []):
+            for group in state["param_groups"]:  # It may come from a CUDA graph.
+                group.update(lr=float(group["lr"]), capturable=False)
+        # An option that the checkpoint lacks was at its default.
+        options = inspect.signature(type(self)).parameters
+        saved = {name: option.default for name, option in options.items()}
+        saved |= checkpoint.get("hyper_parameters", {})
         for name, value in self.hparams.items():
             if not name.startswith("_") and name != "pretrained" and saved.get(name) != value:
                 raise InputError(

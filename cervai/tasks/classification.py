@@ -7,17 +7,16 @@ import torch
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 from torch.nn import functional
-from torchmetrics.classification import MulticlassAccuracy
 
 from cervai.data.loading import Batch
 from cervai.models.backbone import Backbone
 from cervai.models.classifier import Classifier, Head
 from cervai.models.tensors import as_input
 from cervai.tasks.base import Schedule, Task
+from cervai.tasks.capture import Scores
 
 HEAD_RATE = 1e-3
 TRANSFORMER_RATE = 3e-5
-GRADIENT_LIMIT = 1.0
 
 
 class ClassificationTask(Task):
@@ -33,6 +32,8 @@ class ClassificationTask(Task):
         frozen: Train only the head, on features that are computed once.
         learning_rate: Null chooses by the kind of backbone.
     """
+
+    gradient_limit = 1.0
 
     def __init__(
         self,
@@ -57,19 +58,23 @@ class ClassificationTask(Task):
         for backbone in self.network.modules():
             if tuned_blocks and pretrained and isinstance(backbone, Backbone):
                 backbone.freeze_before_last(tuned_blocks)
-        self.accuracy = MulticlassAccuracy(len(classes), average="micro", validate_args=False)
 
     def setup(self, stage: str) -> None:
-        device = self.trainer.strategy.root_device
-        if device.type == "cpu":
-            # The fused attention's backward pass takes a third of a step on a CPU.
-            module: Any
-            for module in self.modules():
-                if hasattr(module, "fused_attn"):
-                    module.fused_attn = False
         if self.hparams["frozen"] and stage == "fit":
-            self.to(device)
-            self.trainer.datamodule.embed(self._encode, self._encoder_key())  # type: ignore[attr-defined]
+            strategy = self.trainer.strategy
+            self.to(strategy.root_device)
+            key = self._encoder_key()
+            for turn in (True, False):  # The first process computes them; the others find them.
+                if strategy.is_global_zero == turn:
+                    self.trainer.datamodule.embed(self._encode, key)  # type: ignore[attr-defined]
+                strategy.barrier()
+
+    def on_train_start(self) -> None:
+        # The fused attention's backward pass takes a third of a step on a CPU.
+        module: Any
+        for module in self.modules():
+            if hasattr(module, "fused_attn") and self.device.type == "cpu":
+                module.fused_attn = False
 
     @torch.no_grad()
     def _encode(self, pixels: Tensor) -> Tensor:
@@ -82,28 +87,22 @@ class ClassificationTask(Task):
             content.update(tensor.cpu().numpy().tobytes())
         return content.hexdigest()
 
-    def _step(self, batch: Batch, role: str) -> Tensor:
+    def _logits(self, batch: Batch) -> Tensor:
         if "features" in batch:
-            logits = self.network.head(batch["features"])
-        else:
-            logits = self.network(as_input(batch["image"]))
-        smoothing = self.hparams["label_smoothing"]
-        loss = functional.cross_entropy(logits.float(), batch["label"], label_smoothing=smoothing)
-        scores: dict[str, Any] = {f"{role}/loss": loss}
-        if role != "train":
-            self.accuracy.update(logits.argmax(dim=1), batch["label"])
-            scores[f"{role}/accuracy"] = self.accuracy
-        self.log_dict(scores, on_step=False, on_epoch=True, batch_size=len(logits), prog_bar=True)
-        return loss
+            return self.network.head(batch["features"]).float()
+        return self.network(as_input(batch["image"])).float()
 
-    def configure_gradient_clipping(
-        self,
-        optimizer: torch.optim.Optimizer,
-        gradient_clip_val: float | None = None,
-        gradient_clip_algorithm: str | None = None,
-    ) -> None:
-        limit = gradient_clip_val or GRADIENT_LIMIT
-        torch.nn.utils.clip_grad_norm_(self.parameters(), limit, foreach=True)
+    def _loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        smoothing = self.hparams["label_smoothing"]
+        return functional.cross_entropy(logits, labels, label_smoothing=smoothing)
+
+    def losses(self, batch: Batch) -> Scores:
+        return {"loss": self._loss(self._logits(batch), batch["label"])}
+
+    def scores(self, batch: Batch) -> Scores:
+        logits, labels = self._logits(batch), batch["label"]
+        accuracy = (logits.argmax(dim=1) == labels).float().mean()
+        return {"loss": self._loss(logits, labels), "accuracy": accuracy}
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         given = self.hparams["learning_rate"]

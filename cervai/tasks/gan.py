@@ -14,6 +14,7 @@ from cervai.errors import InputError
 from cervai.models.gan import NOISE, Discriminator, Generator, NoiseEncoder
 from cervai.models.tensors import as_input, region_maps
 from cervai.tasks.base import Task
+from cervai.tasks.capture import Scores
 
 AVERAGING = 0.005
 CODE_SHARE = 0.9  # The rest is noise, which makes the codes fill the space that is sampled later.
@@ -25,8 +26,14 @@ def disturb(pictures: Tensor) -> Tensor:
     is_colour = (torch.arange(pictures.shape[1], device=pictures.device) < 3).view(1, -1, 1, 1)
     centred = torch.addcmul(0.2 * shift * is_colour, pictures - 0.5, 1 + 0.4 * gain * is_colour)
     reach = pictures.shape[-1] // 12
-    across, down = torch.randint(-reach, reach + 1, (2,)).tolist()
-    return functional.pad(centred, (across, -across, down, -down)) + 0.5
+    moves = torch.randint(-reach, reach + 1, (2,), device=pictures.device)
+    if not pictures.is_cuda:
+        across, down = moves.tolist()
+        return functional.pad(centred, (across, -across, down, -down)) + 0.5
+    # The same shift, without reading the numbers back from the GPU.
+    columns, rows = torch.arange(pictures.shape[-1], device=moves.device) + reach - moves[:, None]
+    padded = functional.pad(centred, [reach] * 4).permute(0, 2, 3, 1)
+    return padded.index_select(1, rows).index_select(2, columns).permute(0, 3, 1, 2) + 0.5
 
 
 class GANTask(Task):
@@ -44,6 +51,8 @@ class GANTask(Task):
         reconstruction: How much half of each batch must resemble real cells, which keeps a short
             training from collapsing onto a few shapes. 0 is purely adversarial.
     """
+
+    steps: Tensor  # Counted on the device, where a CUDA graph can see it.
 
     def __init__(
         self,
@@ -64,6 +73,7 @@ class GANTask(Task):
         self.discriminator = Discriminator(len(classes), size, discriminator_width, regions)
         self.encoder = NoiseEncoder(size, regions) if reconstruction else None
         self.average = copy.deepcopy(self.generator).requires_grad_(False)
+        self.register_buffer("steps", torch.zeros(()), persistent=False)
         self.to(memory_format=torch.channels_last)
 
     def _pictures(self, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -76,7 +86,7 @@ class GANTask(Task):
         labels = batch["label"] * (len(self.hparams["classes"]) > 1)
         return pictures.contiguous(memory_format=torch.channels_last), labels
 
-    def training_step(self, batch: Batch) -> Tensor:
+    def losses(self, batch: Batch) -> Scores:
         real, labels = self._pictures(batch)
         noise = torch.randn(len(real), NOISE, device=self.device)
         half = len(real) // 2 if self.encoder is not None else 0
@@ -92,33 +102,45 @@ class GANTask(Task):
         weights = {name: w.detach() for name, w in self.discriminator.named_parameters()}
         fooled = functional_call(self.discriminator, weights, (seen_fake, labels))
         losses = {
-            "train/discriminator_loss": functional.softplus(torch.cat([-on_real, on_fake])).mean()
-            * 2,
-            "train/generator_loss": functional.softplus(-fooled).mean(),
+            "discriminator_loss": 2 * functional.softplus(torch.cat([-on_real, on_fake])).mean(),
+            "generator_loss": functional.softplus(-fooled).mean(),
         }
         if half:
             error = functional.l1_loss(fake[:half], real[:half])
-            losses["train/reconstruction_loss"] = self.hparams["reconstruction"] * error
-        self.log_dict(losses, on_step=False, on_epoch=True, batch_size=len(real), prog_bar=True)
-        return torch.stack(list(losses.values())).sum()
+            losses["reconstruction_loss"] = self.hparams["reconstruction"] * error
+        return losses
+
+    def whole_step(
+        self, optimiser: torch.optim.Optimizer, batch: Batch, mixed: bool = True
+    ) -> Scores:
+        losses = super().whole_step(optimiser, batch, mixed)
+        self._follow_generator()
+        return losses
+
+    def on_train_start(self) -> None:
+        done = self.trainer.fit_loop.epoch_loop.batch_progress.total.completed
+        self.steps.fill_(done)
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        if self.automatic_optimization:
+            self._follow_generator()
 
     @torch.no_grad()
-    def on_train_batch_end(self, *_: Any) -> None:
-        rate = max(AVERAGING, 10 / (self.global_step + 10))
-        for mean, now in zip(self.average.parameters(), self.generator.parameters(), strict=True):
-            mean.lerp_(now, rate)
-        for mean_buffer, buffer in zip(
-            self.average.buffers(), self.generator.buffers(), strict=True
-        ):
-            mean_buffer.copy_(buffer)
+    def _follow_generator(self) -> None:
+        self.steps += 1
+        rate = (10 / (self.steps + 10)).clamp(min=AVERAGING)
+        means, news = (list(net.parameters()) for net in (self.average, self.generator))
+        gaps = torch._foreach_sub(news, means)
+        torch._foreach_mul_(gaps, rate)
+        torch._foreach_add_(means, gaps)
+        torch._foreach_copy_(list(self.average.buffers()), list(self.generator.buffers()))
 
-    def _step(self, batch: Batch, role: str) -> Tensor:
+    def scores(self, batch: Batch) -> Scores:
         """A gap near zero means that the discriminator cannot tell unseen cells from drawn ones."""
         real, labels = self._pictures(batch)
         fake = self.average(torch.randn(len(real), NOISE, device=self.device), labels)
-        gap = (self.discriminator(real, labels) - self.discriminator(fake, labels)).mean()
-        self.log(f"{role}/discriminator_gap", gap, batch_size=len(real))
-        return gap
+        gap = self.discriminator(real, labels) - self.discriminator(fake, labels)
+        return {"discriminator_gap": gap.mean()}
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         rate = self.hparams["learning_rate"]

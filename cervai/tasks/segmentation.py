@@ -12,6 +12,7 @@ from cervai.errors import InputError
 from cervai.models.segmenter import Segmenter
 from cervai.models.tensors import as_input, region_maps
 from cervai.tasks.base import Schedule, Task
+from cervai.tasks.capture import Scores
 
 Loss = Literal["dice_bce", "jaccard"]
 
@@ -61,17 +62,19 @@ class SegmentationTask(Task):
         self.network = Segmenter(regions, architecture, encoder, width, pretrained, depth)
         self.network.to(memory_format=torch.channels_last)
 
-    def _step(self, batch: Batch, role: str) -> Tensor:
-        logits = self.network(as_input(batch["image"]))
+    def _logits_and_truth(self, batch: Batch) -> tuple[Tensor, Tensor]:
         truth = region_maps(batch["mask"], self.hparams["regions"])
+        return self.network(as_input(batch["image"])), truth
+
+    def losses(self, batch: Batch) -> Scores:
+        return {"loss": mask_loss(*self._logits_and_truth(batch), self.hparams["loss"])}
+
+    def scores(self, batch: Batch) -> Scores:
+        logits, truth = self._logits_and_truth(batch)
+        shared, total = _overlap((logits > 0).float(), truth)
+        dice = torch.where(total > 0, 2 * shared / total, 1).mean(dim=0)
         loss = mask_loss(logits, truth, self.hparams["loss"])
-        scores = {f"{role}/loss": loss}
-        if role != "train":
-            shared, total = _overlap((logits > 0).float(), truth)
-            dice = torch.where(total > 0, 2 * shared / total, 1).mean(dim=0)
-            scores |= zip((f"{role}/dice_cell", f"{role}/dice_nucleus"), dice, strict=False)
-        self.log_dict(scores, on_step=False, on_epoch=True, batch_size=len(truth), prog_bar=True)
-        return loss
+        return {"loss": loss, **dict(zip(("dice_cell", "dice_nucleus"), dice, strict=False))}
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         optimiser = self.optimiser(

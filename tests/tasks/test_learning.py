@@ -76,3 +76,25 @@ def test_mask_losses_hold_in_half_precision(kind):
     truth = torch.ones(1, 1, 512, 512)
     assert mask_loss((20 * truth).half(), truth, kind) == pytest.approx(0, abs=1e-4)
     assert mask_loss((-20 * truth).half(), truth, kind) > 0.99
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: ClassificationTask(list("abc"), 64, ["test_resnet"], pretrained=False),
+        lambda: SegmentationTask(2, "improved_unet", width=2, learning_rate=0.02),
+        lambda: SegmentationTask(2, "standard_unet", width=2, loss="jaccard", learning_rate=0.02),
+        lambda: GANTask(list("abc"), 64, 2, width=2, discriminator_width=4, learning_rate=0.004),
+    ],
+)
+def test_each_task_learns_in_bfloat16(data, make):
+    task, kinds = make(), set()
+    for layer in task.modules():
+        if isinstance(layer, torch.nn.Conv2d):
+            layer.register_forward_hook(lambda _, i, output: kinds.add(output.dtype))
+    batch = (data.setup("fit"), next(iter(data.train_dataloader())))[1]
+    before = list(task.losses(batch).values())[-1]
+    kinds.clear()
+    trainer(max_epochs=4, precision="bf16-mixed").fit(task, data)
+    assert kinds == {torch.bfloat16}
+    assert list(task.losses(batch).values())[-1] < before

@@ -1,0 +1,145 @@
+"""Training: cervai, the plain script, and the bare step on a batch that is already in place."""
+
+import logging
+import time
+import warnings
+from functools import partial
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+from torch.utils.data import default_collate
+
+from benchmarks import plain
+from benchmarks.turns import Turn, race, show
+from cervai import hardware
+from cervai.data.cache import cache_cells
+from cervai.data.datamodules import BaseDataModule
+from cervai.data.readers import read_table
+from cervai.data.survey import survey
+from cervai.data.table import SampleTable
+from cervai.pipeline.recipes import load_settings
+from cervai.pipeline.stages import classification_task, segmentation_task
+from cervai.pipeline.training import fit
+from cervai.store import Store
+from cervai.tasks.capture import CapturedStep
+from cervai.tasks.gan import GANTask
+
+TASKS = ("classifier", "segmenter", "gan")
+FROZEN_EPOCHS = 20
+
+
+def lay_out(table: SampleTable, count: int, root: Path) -> Path:
+    """`count` cells in class folders, as BMP like the public sets: the quickest to read."""
+    shuffled = table.with_rows(table.rows.sample(frac=1, random_state=0).head(count))
+    pairs = zip(shuffled.rows["label"], shuffled.images_and_masks(), strict=True)
+    for index, (label, arrays) in enumerate(islice(cycle(pairs), count)):
+        for folder, pixels in zip(("images", "masks"), arrays, strict=True):
+            (place := root / folder / str(table.classes.index(label))).mkdir(0o777, True, True)
+            Image.fromarray(pixels).save(place / f"{index}.bmp")
+    return root
+
+
+def _settings(name: str, recipe: str = "quick", epochs: int = 10**4) -> Any:
+    logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
+    warnings.simplefilter("ignore")
+    changes = {"epochs": epochs, "step_budget": None, "pretrained": False}
+    return getattr(load_settings(recipe), name).model_copy(update=changes)
+
+
+def _task(name: str, settings: Any, classes: list[str]) -> Any:
+    if name == "gan":
+        return GANTask(classes, settings.size, 2, settings.width, settings.discriminator_width)
+    if name == "segmenter":
+        return segmentation_task(settings, 2)
+    task = classification_task(settings, classes, settings.members[0])
+    # Random weights need no download, but should be frozen where pretrained ones are.
+    for backbone in task.network.backbones if settings.tuned_blocks else ():
+        backbone.freeze_before_last(settings.tuned_blocks)  # type: ignore[operator]
+    return task
+
+
+def _data(name: str, settings: Any, root: Path) -> tuple[BaseDataModule, list[str]]:
+    masks, store = name != "classifier", Store(root.with_name("store"))
+    table = survey(read_table(root), masks).table
+    cells = cache_cells(store, table, table.classes, settings.size, masks)
+    augmentation: Any = getattr(settings, "augmentation", "turns")
+    size, batch = settings.size, settings.batch_size
+    return BaseDataModule({"train": [cells]}, store, size, batch, augmentation, 0), table.classes
+
+
+def ours(name: str, settings: Any, root: Path, turn: Turn) -> None:
+    from cervai.console import console
+    from cervai.pipeline import training
+
+    console.quiet = True
+    training.WORTH_COMPILING = 10**9  # The default recipes are too short for it.
+    data, classes = _data(name, settings, root)
+    images, checkpoint = len(data.training_set()), root.with_name(f"{name}.ckpt")
+    checkpoint.unlink(missing_ok=True)
+    make = partial(_task, name, settings, classes)
+    fit(name, make, data, settings, checkpoint, lambda _: turn(images))
+
+
+def theirs(name: str, settings: Any, root: Path, turn: Turn) -> None:
+    _settings(name)
+    augmentation = getattr(settings, "augmentation", "turns")
+    cells = plain.Cells(root, settings.size, augmentation, masks=name != "classifier")
+    plain.train(_task(name, settings, cells.classes), cells, settings.batch_size, turn)
+
+
+def bare(name: str, settings: Any, root: Path, turn: Turn) -> None:
+    """With cervai's precision, layout, optimiser and CUDA graph, and nothing else."""
+    data, classes = _data(name, settings, root)
+    cells, device = data.training_set(), hardware.device()
+    batch = default_collate([cells[row] for row in range(settings.batch_size)])
+    batch = {key: tensor.to(device) for key, tensor in batch.items()}
+    task = _task(name, settings, classes).to(device)
+    if name == "classifier":
+        task.on_train_start()
+    optimiser = torch.optim.AdamW([w for w in task.parameters() if w.requires_grad], fused=True)
+    mixed = hardware.training_precision() != "32-true"
+    step: Any = partial(task.whole_step, optimiser, mixed=mixed)
+    step = CapturedStep(step, optimiser) if device.type == "cuda" else step
+    while True:
+        for _ in range(len(cells) // settings.batch_size):
+            step(batch)
+        turn(len(cells))
+
+
+def compare(name: str, root: Path, rounds: int) -> None:
+    runs = {"cervai": ours, "plain script": theirs, "bare step": bare}
+    results = race(
+        {k: partial(run, name, _settings(name), root) for k, run in runs.items()}, rounds
+    )
+    show(f"Training the {name}", results)
+    for other in ("plain script", "bare step"):
+        print(f"  cervai over the {other}: {results['cervai'].over(results[other])}", flush=True)
+
+
+def compare_frozen(root: Path) -> None:
+    """The paper's eight networks. Both sides are timed from their first image."""
+    settings = _settings("classifier", "paper", FROZEN_EPOCHS)
+    data, classes = _data("classifier", settings, root)
+    make = partial(_task, "classifier", settings, classes)
+    task, marks = make(), [time.perf_counter()]
+    fit("Frozen", lambda: task, data, settings, root.with_name("frozen.ckpt"), lambda _: None)
+    once = time.perf_counter() - marks.pop()
+
+    def second_epoch(_: int) -> None:
+        marks.append(time.perf_counter())
+        if len(marks) == 2:
+            raise StopIteration
+
+    try:
+        plain.train(make(), plain.Cells(root, settings.size, "none", False), 32, second_epoch)
+    except StopIteration:
+        each_time = FROZEN_EPOCHS * (marks[1] - marks[0])
+    print(
+        f"\nThe frozen ensemble, {FROZEN_EPOCHS} epochs of {len(data.training_set())} images\n"
+        f"  cervai {once:.1f} s; recomputing features {each_time:.1f} s (its second epoch, "
+        f"{FROZEN_EPOCHS} times): {each_time / once:.1f} times faster",
+        flush=True,
+    )

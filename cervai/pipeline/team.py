@@ -1,0 +1,167 @@
+"""Several processes on one pipeline. The first runs all of it; the others only help it to fit.
+
+So one process writes and scores, and the stages need not know about ranks.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from torch import distributed
+
+from cervai.errors import InputError
+
+# Helpers wait while the leader reads and scores a dataset. A dead peer is noticed at once.
+PATIENCE = timedelta(days=7)
+HELPER = "import sys; from cervai.pipeline.team import help_locally; help_locally(*sys.argv[1:])"
+Result = TypeVar("Result")
+
+
+@dataclass
+class Team(LightningEnvironment):
+    """This process's place, as Lightning wants it. Alone, it ignores a cluster's variables."""
+
+    rank: int = 0
+    size: int = 1
+    per_node: int = 1
+    orders: Any = None
+    busy: bool = False
+
+    @property
+    def creates_processes_externally(self) -> bool:
+        return True
+
+    def world_size(self) -> int:
+        return self.size
+
+    def global_rank(self) -> int:
+        return self.rank
+
+    def local_rank(self) -> int:
+        return self.rank % self.per_node
+
+    def node_rank(self) -> int:
+        return self.rank // self.per_node
+
+    def set_world_size(self, size: int) -> None:
+        """Settled when the team formed."""
+
+    def set_global_rank(self, rank: int) -> None:
+        """Settled when the team formed."""
+
+    def teardown(self) -> None:
+        """The team outlives each Trainer."""
+
+    def run(self, job: Callable[[], Result], lead: Callable[[], Result]) -> Result:
+        """Run `job`, which must pickle, on every helper, and `lead` here."""
+        if self.size > 1:
+            self._exchange(job)
+        self.busy = True
+        result = lead()
+        self.busy = False
+        return result
+
+    def serve(self) -> None:
+        # The leader meets the same bad input, and reports it.
+        with suppress(InputError):
+            while job := self._exchange(None):
+                job()
+
+    def _exchange(self, job: Any) -> Any:
+        parcel = [job]
+        distributed.broadcast_object_list(parcel, src=0, group=self.orders)
+        return parcel[0]
+
+
+_current = Team()
+
+
+def current() -> Team:
+    return _current
+
+
+@contextmanager
+def _joined(team: Team, address: str) -> Iterator[None]:
+    global _current
+    if gpus := torch.cuda.is_available():
+        torch.cuda.set_device(team.local_rank())
+    distributed.init_process_group(
+        "nccl" if gpus else "gloo", address, PATIENCE, team.size, team.rank
+    )
+    # Orders travel between CPUs, so that a waiting helper leaves its GPU idle.
+    team.orders = distributed.new_group(backend="gloo", timeout=PATIENCE)
+    _current = team
+    try:
+        yield
+    finally:
+        _current = Team()
+        if team.rank == 0 and not team.busy:
+            with suppress(RuntimeError):  # Ctrl-C has reached the helpers too.
+                team._exchange(None)
+        if not (team.busy and gpus):  # NCCL would wait for the step that failed.
+            distributed.destroy_process_group()
+
+
+def _require_gpus(count: int) -> None:
+    if torch.cuda.is_available() and count > (found := torch.cuda.device_count()):
+        raise InputError(f"{count} devices were asked for, but this machine has {found} GPUs.")
+
+
+def lead_or_help(devices: int | None, pipeline: Callable[[], object]) -> None:
+    """Run the pipeline on `devices` local processes, or on those that torchrun has started."""
+    if distributed.is_torchelastic_launched():
+        team = Team(*(int(os.environ[n]) for n in ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")))
+        if devices not in (None, team.per_node):
+            raise InputError(f"torchrun started {team.per_node} processes. Leave out --devices.")
+        _require_gpus(team.per_node)
+        with _joined(team, "env://"):
+            team.serve() if team.rank else pipeline()
+    elif devices in (None, 1):
+        pipeline()
+    else:
+        assert devices is not None
+        _require_gpus(devices)
+        with _local_team(devices):
+            pipeline()
+
+
+@contextmanager
+def _local_team(size: int) -> Iterator[None]:
+    if sys.platform == "linux":  # One machine needs no socket that others can reach.
+        for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
+            os.environ.setdefault(name, "lo")
+    threads = torch.get_num_threads()
+    with ExitStack() as stack:
+        address = (Path(stack.enter_context(tempfile.TemporaryDirectory())) / "team").as_uri()
+        stack.callback(torch.set_num_threads, threads)
+        torch.set_num_threads(share := max(1, threads // size))
+        helpers = []
+        for rank in range(1, size):
+            helper = subprocess.Popen(
+                [sys.executable, "-c", HELPER, str(rank), str(size), address],
+                stdout=subprocess.PIPE,
+                env=os.environ | {"OMP_NUM_THREADS": str(share)},
+            )
+            helpers.append(stack.enter_context(helper))
+            stack.callback(helper.kill)
+        if not all(helper.stdout and helper.stdout.readline() for helper in helpers):
+            raise OSError("A helper process could not start. Its error is above.")
+        with _joined(Team(0, size, size), address):
+            yield
+
+
+def help_locally(rank: str, size: str, address: str) -> None:
+    print("ready", flush=True)
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # No one reads the pipe any more.
+    team = Team(int(rank), int(size), int(size))
+    with suppress(KeyboardInterrupt), _joined(team, address):
+        team.serve()

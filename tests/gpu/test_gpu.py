@@ -1,0 +1,113 @@
+"""What only a GPU can show. `make gpu-check` runs these, and refuses to run without one."""
+
+import numpy as np
+import pytest
+import torch
+from lightning import Trainer
+
+import cervai
+from cervai import hardware
+from cervai.data.datamodules import AnyDataModule
+from cervai.pipeline import training
+from cervai.pipeline.settings import Training
+from cervai.tasks.classification import ClassificationTask
+from cervai.tasks.gan import GANTask, disturb
+from cervai.tasks.segmentation import SegmentationTask
+from tests.helpers import in_new_process, pipeline, table
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+TASKS = {
+    "classifier": lambda: ClassificationTask(list("abc"), 64, ["test_vit"], pretrained=False),
+    "segmenter": lambda: SegmentationTask(2, "unet", "tu-test_resnet", 8, False),
+    "gan": lambda: GANTask(list("abc"), 64, 2, width=4, discriminator_width=8),
+}
+
+
+@pytest.fixture
+def data(demo, tmp_path):
+    module = AnyDataModule(demo, 64, 8, masks=True, cache=tmp_path)
+    module.setup("fit")
+    return module
+
+
+def fitted(make, data, checkpoint, epochs=10, report=lambda _: None):
+    settings = Training(epochs=epochs, step_budget=None, batch_size=8)
+    task, record = training.fit("Task", make, data, settings, checkpoint, report)
+    return task, np.array([[v for k, v in e.items() if "train/" in k] for e in record["history"]])
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_a_graph_trains_as_plain_steps_do(name, data, tmp_path, monkeypatch):
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: replays.append(replay(g)))
+    task, graphed = fitted(TASKS[name], data, tmp_path / "a.ckpt")
+    assert len(replays) > 30
+    monkeypatch.setattr(type(task), "capture_steps", lambda _: None)
+    _, stepped = fitted(TASKS[name], data, tmp_path / "b.ckpt")
+    assert np.allclose(
+        graphed.mean(axis=0), stepped.mean(axis=0), rtol=0.3 if name == "gan" else 0.03
+    )
+    assert graphed[-1, -1] < graphed[0, -1]
+
+
+def test_a_graphed_fit_resumes_on_its_schedule(data, tmp_path):
+    def stop(history):
+        raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        fitted(TASKS["segmenter"], data, tmp_path / "a.ckpt", report=stop)
+    _, resumed = fitted(TASKS["segmenter"], data, tmp_path / "a.ckpt")
+    _, whole = fitted(TASKS["segmenter"], data, tmp_path / "b.ckpt")
+    assert np.allclose(resumed, whole, rtol=0.05)
+
+
+def test_a_network_that_waits_for_the_gpu_trains_without_a_graph(data, tmp_path, capsys):
+    def make():
+        task = TASKS["segmenter"]()
+        task.network.register_forward_hook(lambda _, i, out: out + 0 * out.sum().item())
+        return task
+
+    _, losses = fitted(make, data, tmp_path / "a.ckpt")
+    assert losses[-1] < losses[0]
+    assert "without a CUDA graph" in capsys.readouterr().out
+
+
+def test_a_long_fit_is_compiled_and_goes_on_learning(data, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(training, "WORTH_COMPILING", 0)
+    _, losses = fitted(TASKS["segmenter"], data, tmp_path / "a.ckpt")
+    assert "Compiling" in capsys.readouterr().out
+    assert losses[-1] < losses[2] < losses[0]
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_float16_is_stable(name, data, tmp_path, monkeypatch):
+    monkeypatch.setattr(hardware, "training_precision", lambda: "16-mixed")
+    _, losses = fitted(TASKS[name], data, tmp_path / "a.ckpt")
+    assert losses[-1, -1] < losses[0, -1]
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_nccl_trains_and_scores(name, data, tmp_path):
+    options = {"strategy": "ddp_spawn", "sync_batchnorm": True, "default_root_dir": tmp_path}
+    trainer = Trainer(devices=-1, max_epochs=2, precision="bf16-mixed", **options)
+    trainer.fit(TASKS[name](), data)
+    assert all(value.isfinite() for value in trainer.callback_metrics.values())
+
+
+def test_disturbing_shifts_whole_pictures():
+    pictures = torch.zeros(2, 5, 48, 48, device="cuda")
+    pictures[:, 3, 24, 24] = 1
+    places = {int(disturb(pictures)[0, 3].argmax()) for _ in range(400)}
+    assert {place // 48 for place in places} == {place % 48 for place in places} == {*range(20, 29)}
+
+
+def test_a_model_from_the_gpu_predicts_alike_without_one(demo, tmp_path):
+    devices = min(2, torch.cuda.device_count())
+    assert pipeline("res_dcgan_roi", demo, tmp_path / "run", "--devices", devices) == 0
+    code = (
+        "import os, sys; os.environ['CUDA_VISIBLE_DEVICES'] = ''; import cervai; "
+        "cervai.load(sys.argv[1]).predict(sys.argv[2]).to_csv(sys.argv[3])"
+    )
+    assert in_new_process(code, tmp_path / "run", demo, tmp_path / "cpu.csv").returncode == 0
+    here = cervai.load(tmp_path / "run").predict(demo)
+    assert np.allclose(here["p_abnormal"], table(tmp_path / "cpu.csv")["p_abnormal"], atol=1e-3)

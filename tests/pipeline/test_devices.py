@@ -1,0 +1,98 @@
+import json
+import shutil
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tests.helpers import cervai, pipeline, pipeline_arguments, table
+
+CERVAI = [sys.executable, "-m", "cervai"]
+
+
+@pytest.fixture
+def odd(demo, tmp_path):
+    """The demo cells, with 11 test rows and 9 validation rows."""
+    root = shutil.copytree(demo, tmp_path / "cells")
+    rows = table(root / "manifest.csv")
+    rows["role"] = ["test"] * 12 + ["val"] * 10 + ["train"] * 38
+    rows.drop(index=[0, 12]).to_csv(root / "manifest.csv", index=False)
+    return root
+
+
+def run(*command, **options):
+    done = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, timeout=400, **options
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_the_main_pipeline_runs_on_two_processes_and_scores_each_cell_once(odd, tmp_path):
+    out = tmp_path / "run"
+    printed = run(*CERVAI, *pipeline_arguments("res_dcgan_roi", odd, out, "--devices", 2))
+    assert printed.count("GAN: done") == printed.count("on 11 test samples") == 1
+    for name in ("predictions.csv", "segmentation.csv"):
+        assert len(table(out / name)) == table(out / name)["image"].nunique() == 11
+    stages = json.loads((out / "metrics.json").read_text())["stages"]
+    assert [stage["hardware"][:4] for stage in stages] == ["2 × "] * 3
+    for epoch in stages[-1]["history"]:  # Ninths, not the tenths of a padded share.
+        assert epoch["val/accuracy"] * 9 == pytest.approx(
+            round(epoch["val/accuracy"] * 9), abs=1e-4
+        )
+
+
+def test_torchrun_trains_the_model_that_one_process_does(odd, tmp_path):
+    """Without BatchNorm or dropout, sharing out a batch changes only the rounding."""
+    frozen = ["--classifier.backbones", "test_vit", "--classifier.frozen", "true"]
+    frozen += ["--classifier.learning_rate", 0.02]
+    assert pipeline("baseline", odd, tmp_path / "one", *frozen) == 0
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    launch = ["--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", port]
+    arguments = pipeline_arguments("baseline", odd, tmp_path / "two", *frozen)
+    run(sys.executable, "-m", "torch.distributed.run", *launch, "-m", "cervai", *arguments)
+    one, two = (
+        json.loads((tmp_path / name / "metrics.json").read_text())["stages"][0]["history"]
+        for name in ("one", "two")
+    )
+    for name in ("train/loss", "val/loss"):
+        assert np.allclose([e[name] for e in one], [e[name] for e in two], rtol=0.01)
+    assert one[0]["val/loss"] != one[1]["val/loss"]
+
+
+def test_cervai_test_gives_the_same_scores_on_two_devices(odd, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    small = ["--model.architecture", "improved_unet", "--model.width", 2, "--data.size", 64]
+    small += ["--trainer.max_epochs", 1, "--trainer.precision", "32-true"]
+    assert cervai("fit", "--config", "segmentation", "--data.path", odd, *small) == 0
+    [saved], checkpoint = tmp_path.rglob("config.yaml"), min(tmp_path.rglob("*.ckpt"))
+    scoring = ["test", "--config", saved, "--ckpt_path", checkpoint]
+    assert cervai(*scoring) == 0
+    run(*CERVAI, *scoring, "--trainer.devices", 2)
+    one, two = (table(log) for log in sorted(tmp_path.rglob("metrics.csv"))[1:])
+    assert np.allclose(one.filter(like="test/"), two.filter(like="test/"), atol=1e-5)
+    assert "test/dice_cell" in one
+
+
+def test_too_many_devices_for_a_batch_is_a_message(odd, tmp_path, refused):
+    status = pipeline("baseline", odd, tmp_path / "a", "--devices", 2, "--classifier.batch_size", 3)
+    refused(status, "3 samples", "2 devices")
+
+
+def test_two_runs_at_once_share_one_store(demo, all_runs, tmp_path):
+    runs = [
+        subprocess.Popen(
+            [*CERVAI, *pipeline_arguments(name, demo, tmp_path / name, "--store", tmp_path / "s")],
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        for name in ("roi", "normal")
+    ]
+    printed = "".join(each.communicate(timeout=400)[0] for each in runs)
+    assert [each.returncode for each in runs] == [0, 0]
+    assert printed.count("Segmenter: done") == printed.count("Segmenter: already trained") == 1
+    for name in ("roi/predictions.csv", "normal/predictions.csv"):
+        assert (tmp_path / name).read_bytes() == (all_runs / name).read_bytes()

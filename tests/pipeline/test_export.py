@@ -1,0 +1,48 @@
+import shutil
+
+import numpy as np
+import pytest
+
+from cervai import load
+from tests.helpers import RELEASED, cervai, pipeline, table
+
+
+@pytest.fixture(scope="module")
+def exported(shared, all_runs):
+    def build(folder):
+        assert cervai("export", all_runs / "roi", "--out", folder) == 0
+
+    return shared.obtain("exported", None, build)
+
+
+def test_the_exported_chain_predicts_alike(exported, all_runs, demo, tmp_path):
+    assert {path.suffix for path in exported.glob("[cs]?[ag]*")} == {".onnx"}
+    for name, model in (("before", all_runs / "roi"), ("after", exported)):
+        assert cervai("predict", model, demo, "--out", tmp_path / name) == 0
+    before, after = (table(tmp_path / name / "predictions.csv") for name in ("before", "after"))
+    assert list(before) == list(after)
+    assert np.allclose(before.filter(like="p:"), after.filter(like="p:"), atol=1e-3)
+    assert len(list((tmp_path / "after/masks").rglob("*.png"))) == 60
+    assert cervai("evaluate", exported, demo, "--out", tmp_path / "scores") == 0
+    assert not any(b"site-packages" in path.read_bytes() for path in exported.iterdir())
+
+
+def test_int8_prints_its_loss_on_images_new_to_the_model(demo, tmp_path, capsys):
+    assert cervai("export", RELEASED, "--out", tmp_path, "--int8", demo) == 0
+    printed = capsys.readouterr().out
+    assert "of 12 predictions" in printed
+    assert "Accuracy: 0.9167 before" in printed
+    assert "Dice, whole cell: 0.97" in printed
+    assert b"QuantizeLinear" in (tmp_path / "segmenter.onnx").read_bytes()
+    assert b"MatMulInteger" in (tmp_path / "classifier-0.onnx").read_bytes()
+    before, after = (load(model).predict(demo)["p_abnormal"] for model in (RELEASED, tmp_path))
+    assert np.corrcoef(before, after)[0, 1] > 0.9
+
+
+def test_what_an_export_cannot_do_is_a_message(exported, demo, tmp_path, refused):
+    refused(cervai("predict", exported, demo, "--out", tmp_path / "a", "--explain"), "original")
+    refused(cervai("export", exported, "--out", tmp_path / "b"), "already exported")
+    refused(pipeline("roi", demo, tmp_path / "c", "--segmenter.model", exported), "exported")
+    damaged = shutil.copytree(exported, tmp_path / "damaged")
+    (damaged / "segmenter.onnx").write_text("?")
+    refused(cervai("predict", damaged, demo, "--out", tmp_path / "d"), "damaged", "segmenter.onnx")
