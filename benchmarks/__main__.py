@@ -22,8 +22,8 @@ def main() -> None:
     parser.add_argument("--model", type=Path, help="to predict with; default: a random ResNet-50")
     parser.add_argument("--rounds", type=int, default=5)
     given = parser.parse_args()
-    # An epoch of Herlev's size on a CPU, and of SIPaKMeD's on a GPU.
-    epoch, few = (2560, 1024) if torch.cuda.is_available() else (576, 96)
+    # On a GPU, an epoch of SIPaKMeD's size.
+    epoch, few = (2560, 1024) if torch.cuda.is_available() else (192, 64)
     print(f"{hardware.describe()}, torch {torch.__version__}; medians (ranges) of the rounds")
     with tempfile.TemporaryDirectory() as scratch:
         work = Path(scratch)

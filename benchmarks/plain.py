@@ -74,7 +74,8 @@ class GAN(LightningModule):
         self.average = copy.deepcopy(self.generator).requires_grad_(False)
 
     def training_step(self, batch: dict[str, Tensor]) -> None:
-        drawing, judging = self.optimizers()  # type: ignore[misc]
+        optimisers: Any = self.optimizers()
+        drawing, judging = optimisers
         real = torch.cat([batch["image"], region_maps(batch["mask"], self.regions)], dim=1)
         labels, half = batch["label"], len(real) // 2
         noise = torch.randn(len(real) - half, NOISE, device=self.device)
@@ -104,7 +105,7 @@ class GAN(LightningModule):
 def train(task: Any, cells: Cells, batch_size: int, turn: Turn) -> None:
     gpu = torch.cuda.is_available()
     workers = min(8, (os.cpu_count() or 2) // 2) if gpu else 0
-    loader = DataLoader(
+    loader: Any = DataLoader(
         cells, batch_size, True, num_workers=workers, persistent_workers=gpu, pin_memory=gpu
     )
     module: Any = (GAN if hasattr(task, "generator") else Supervised)(task)

@@ -1,6 +1,5 @@
 """Prediction from files: eager PyTorch, cervai, and its exports. Also memory and start-up."""
 
-import os
 import subprocess
 import sys
 import time
@@ -45,7 +44,7 @@ def untrained(backbone: str, size: int) -> Model:
 
 def eager(model: Path, images: Path, turn: Turn) -> None:
     network = cervai.load(model).classifiers[0]
-    network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    network.to(memory_format=torch.contiguous_format)
     resize = transforms.Resize((network.spec["size"],) * 2)
     cells = ImageFolder(images, transforms.Compose([resize, transforms.ToTensor()]))
     while True:
@@ -56,6 +55,7 @@ def eager(model: Path, images: Path, turn: Turn) -> None:
 
 
 def ours(model: Path, images: Path, turn: Turn) -> None:
+    hardware.keep_freed_memory()
     loaded = cervai.load(model)
     while True:
         turn(len(loaded.predict(images)))
@@ -73,7 +73,7 @@ def compare(given: Path | None, images: Path, work: Path, rounds: int) -> None:
             folders[name] = work / name
             save_exported(model, folders[name], calibration)
     contenders = {name: partial(ours, folder, images) for name, folder in folders.items()}
-    results = race({"eager PyTorch": partial(eager, work / "model", images)} | contenders, rounds)
+    results = race({"eager PyTorch": partial(eager, work / "model", images), **contenders}, rounds)
     spec = model.classifiers[0].spec
     show(f"Prediction with {spec['backbones'][0]} at {spec['size']} px", results)
     expected = cervai.load(work / "model").predict(images).filter(like="p:")
@@ -85,15 +85,19 @@ def compare(given: Path | None, images: Path, work: Path, rounds: int) -> None:
         print(f"  {name} over eager: {ratio}; probabilities within {gap:.1e}", flush=True)
 
 
-def _command(*words: object) -> tuple[float, float]:
-    """Seconds and peak GB."""
+def _peak_of(*words: object) -> float:
+    code = (
+        "from benchmarks.turns import peak_memory; from cervai.cli.main import main; "
+        "assert main() == 0; print(peak_memory())"
+    )
+    command = [sys.executable, "-c", code, *map(str, words)]
+    return float(subprocess.check_output(command).split()[-1])
+
+
+def _help_seconds() -> float:
     started = time.perf_counter()
-    command = [sys.executable, "-m", "cervai", *map(str, words)]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"{command} failed")
-    return time.perf_counter() - started, usage.ru_maxrss / 1e6
+    subprocess.check_output([sys.executable, "-m", "cervai", "--help"])
+    return time.perf_counter() - started
 
 
 def memory(images: Path, work: Path) -> None:
@@ -109,9 +113,9 @@ def memory(images: Path, work: Path) -> None:
         for index, source in zip(range(made, count), cycle(sources)):
             (work / f"many/{index}.bmp").hardlink_to(source)
         made, out = count, work / f"out{count}"
-        peaks.append(_command("predict", work / "tiny", work / "many", "--out", out)[1])
+        peaks.append(_peak_of("predict", work / "tiny", work / "many", "--out", out))
         assert len(pd.read_csv(out / "predictions.csv")) == count
     print(
         f"\ncervai predict: {peaks[0]:.2f} GB for 4,000 images, {peaks[1]:.2f} GB for 40,000: "
-        f"{peaks[1] / peaks[0]:.2f} times\ncervai --help: {_command('--help')[0]:.2f} s"
+        f"{peaks[1] / peaks[0]:.2f} times\ncervai --help: {_help_seconds():.2f} s"
     )

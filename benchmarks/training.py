@@ -92,6 +92,7 @@ def theirs(name: str, settings: Any, root: Path, turn: Turn) -> None:
 
 def bare(name: str, settings: Any, root: Path, turn: Turn) -> None:
     """With cervai's precision, layout, optimiser and CUDA graph, and nothing else."""
+    hardware.keep_freed_memory()
     data, classes = _data(name, settings, root)
     cells, device = data.training_set(), hardware.device()
     batch = default_collate([cells[row] for row in range(settings.batch_size)])

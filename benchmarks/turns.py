@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 import torch
 
@@ -30,11 +31,14 @@ class Result:
 
 
 def peak_memory() -> float:
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak / (1e9 if sys.platform == "darwin" else 1e6)
+    if sys.platform == "linux":  # Its `ru_maxrss` starts at the parent's.
+        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1e6
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
 
 
 def _compete(contender: Contender, referee: Connection) -> None:
+    started = time.perf_counter()
+
     def turn(images: int) -> None:
         nonlocal started
         gpu = 0.0
@@ -45,7 +49,6 @@ def _compete(contender: Contender, referee: Connection) -> None:
         referee.recv()
         started = time.perf_counter()
 
-    started = time.perf_counter()
     contender(turn)
 
 

@@ -62,7 +62,7 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
 
 def read_result_csv(path: Path) -> pd.DataFrame:
     """Read back a table that `write_csv` wrote. Names such as `NA` and `007` stay text."""
-    names = dict.fromkeys(("image", "group", "label", "prediction", "role"), unescape_cell)
+    names = dict.fromkeys(("image", "group", "case", "label", "prediction", "role"), unescape_cell)
     return pd.read_csv(path, converters=names, encoding="utf-8-sig")
 
 

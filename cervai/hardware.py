@@ -1,5 +1,6 @@
 """What the machine decides: device and precision. Never the recipe."""
 
+import ctypes
 import platform
 import shutil
 import sysconfig
@@ -35,6 +36,14 @@ def predicting() -> Iterator[None]:
             yield
     finally:
         torch.backends.cudnn.allow_tf32 = allowed
+
+
+def keep_freed_memory() -> None:
+    """glibc would hand each step's tensors back to the system, and fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, most_mappings, libc = -1, -4, ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 2**30)
+        libc.mallopt(most_mappings, 0)
 
 
 def can_compile() -> bool:

@@ -33,9 +33,31 @@ segmenter:
   patience: null
   turns: 4
 
+finder:
+  method: null
+  encoder: resnet18.a1_in1k
+  width: 48
+  pretrained: true
+  zoom: 0.5
+  size: 160
+  augmentation: full
+  learning_rate: 2.0e-3
+  weight_decay: 0.05
+  schedule: cosine
+  batch_size: 16
+  epochs: 20
+  step_budget: 1600
+  patience: null
+  turns: 2
+  radius: 15
+  patches: 64
+
 classifier:
   backbones: [vit_small_patch14_dinov2.lvd142m]
   ensemble: vote
+  head: linear
+  neck: none
+  timm_options: null
   frozen: false
   depth: 8
   tuned_blocks: 5
@@ -44,7 +66,11 @@ classifier:
   augmentation: full
   learning_rate: null
   weight_decay: 0.05
+  layer_decay: 1
+  drop_path: 0
+  loss: cross_entropy
   label_smoothing: 0.05
+  balanced: false
   schedule: cosine
   batch_size: 16
   epochs: 6

@@ -15,6 +15,14 @@ segmenter:
   batch_size: 8
   learning_rate: 0.01
   turns: 1
+finder:
+  encoder: test_resnet
+  pretrained: false
+  width: 8
+  size: 96
+  epochs: 8
+  batch_size: 8
+  learning_rate: 0.02
 classifier:
   backbones: [test_resnet]
   pretrained: false

@@ -1,6 +1,8 @@
 """One function for each command. Each imports only what it uses, as torch takes seconds."""
 
 from argparse import Namespace
+from pathlib import Path
+from typing import Any
 
 import cervai
 from cervai.console import say
@@ -11,11 +13,11 @@ def pipeline(given: Namespace) -> None:
     from cervai.pipeline.recipes import load_settings
     from cervai.pipeline.variants import choose_variants
 
-    choose_variants(given.name)
+    first = choose_variants(given.name)[0]
     if given.demo and "data" in given.settings:
         raise InputError("Give either --data or --demo, not both.")
     settings = load_settings(
-        given.config, given.settings | ({"data.demo": True} if given.demo else {})
+        given.config, given.settings | ({"data.demo": True} if given.demo else {}), first.name
     )
     from cervai.pipeline.run import run_pipeline
     from cervai.pipeline.team import lead_or_help
@@ -24,18 +26,50 @@ def pipeline(given: Namespace) -> None:
 
 
 def predict(given: Namespace) -> None:
+    from cervai import hardware
     from cervai.inference.predict import predict_to_folder
 
+    hardware.keep_freed_memory()
     model = cervai.load(given.model)
     if model.info.synthetic:
         say("This model learned from synthetic demo cells. Its answers on real cells mean nothing.")
     table, errors = predict_to_folder(model, given.input, given.out, given.explain)
     for name, count in table["prediction"].value_counts().items():
         say(f"{count:>8,}  {name}")
+    if "review" in table and (doubted := (table["review"] != "").sum()):
+        say(f"{doubted:,} of them are marked for review.")
     say(f"{len(table):,} predictions are in {given.out / 'predictions.csv'}")
+    _report_failures(errors, given.out)
+
+
+def _report_failures(errors: Any, out: Path) -> None:
     if len(errors):
         lines = listing(errors["image"] + ": " + errors["error"])
-        raise InputError(f"These got no prediction, and are in {given.out / 'errors.csv'}:{lines}")
+        raise InputError(f"These got no prediction, and are in {out / 'errors.csv'}:{lines}")
+
+
+def screen(given: Namespace) -> None:
+    from cervai import hardware
+    from cervai.pipeline.screen import screen_to_folder
+
+    hardware.keep_freed_memory()
+    images, errors = screen_to_folder(
+        given.model, given.input, given.out, given.microns, given.model_microns, given.tile
+    )
+    for status, count in images["status"].value_counts().items():
+        say(f"{count:>8,}  {status}")
+    say(f"{images['cells'].sum():,} cells in {len(images):,} images: {given.out / 'report.html'}")
+    _report_failures(errors, given.out)
+
+
+def cut(given: Namespace) -> None:
+    from cervai.data.cutting import cut_slides
+    from cervai.pipeline.recipes import load_settings
+
+    rows, microns = cut_slides(given.path, load_settings(overrides=given.settings).data, given.out)
+    say(f"{len(rows):,} cells in {rows['image'].nunique():,} fields are in {given.out}")
+    if microns:
+        say(f"Train on them with --data.microns {microns:.4g}")
 
 
 def evaluate(given: Namespace) -> None:

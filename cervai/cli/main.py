@@ -2,27 +2,29 @@
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from cervai import __version__
 from cervai.errors import InputError
-from cervai.pipeline.variants import VARIANTS
+from cervai.pipeline.variants import OTHERS, VARIANTS
 
 BAD_INPUT = 2
 INTERRUPTED = 130
-MOST_DEVICES = 64
 TASK_COMMANDS = ("fit", "validate", "test")
 # The settings that each command takes as `--dotted.key VALUE`.
 SETTINGS = {"pipeline": "", "compare": "wandb."} | dict.fromkeys(
-    ("audit", "evaluate", "export"), "data."
+    ("audit", "cut", "evaluate", "export"), "data."
 )
 
 
-def _count(text: str) -> int:
-    if not (text.isdecimal() and 1 <= int(text) <= MOST_DEVICES):
-        raise argparse.ArgumentTypeError(f"give a whole number from 1 to {MOST_DEVICES}")
-    return int(text)
+def _within(kind: type, least: float, most: float) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not least <= (value := kind(text)) <= most:
+            raise argparse.ArgumentTypeError(f"give a number from {least} to {most}")
+        return value
+
+    return number
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -47,7 +49,9 @@ def build_parser() -> argparse.ArgumentParser:
 
     sub = command("pipeline", "train, score and save a pipeline", "RUN")
     sub.add_argument(
-        "name", metavar="NAME", help=f"{', '.join(VARIANTS)}, several with commas, or all"
+        "name",
+        metavar="NAME",
+        help=f"{', '.join(VARIANTS)}, several with commas, all, {' or '.join(OTHERS)}",
     )
     source = sub.add_mutually_exclusive_group()
     source.add_argument("--data", metavar="PATH", help="a dataset's folder, or a manifest")
@@ -58,13 +62,26 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument("--seed", metavar="N", help="decides the split and the training (0)")
     sub.add_argument("--split", metavar="FILE", help="use this split.csv")
     sub.add_argument(
-        "--devices", type=_count, metavar="N", help="train on N GPUs, or CPU processes"
+        "--devices", type=_within(int, 1, 64), metavar="N", help="train on N GPUs, or CPU processes"
     )
 
     sub = command("predict", "run a saved model on images", "DIR")
     sub.add_argument("model", type=Path, metavar="MODEL")
     sub.add_argument("input", type=Path, metavar="INPUT", help="an image, a folder, or a table")
     sub.add_argument("--explain", action="store_true", help="also save Grad-CAM heatmaps")
+
+    sub = command("screen", "find and grade the cells of fields or whole slides", "DIR")
+    sub.add_argument("model", type=Path, metavar="MODEL")
+    sub.add_argument("input", type=Path, metavar="INPUT", help="a field, a slide, or a folder")
+    microns = _within(float, 0.01, 100)
+    sub.add_argument("--microns", type=microns, metavar="M", help="the inputs' microns per pixel")
+    sub.add_argument(
+        "--model-microns", type=microns, metavar="M", help="those of the training data"
+    )
+    sub.add_argument("--tile", type=_within(int, 128, 4096), default=2048, metavar="PIXELS")
+
+    sub = command("cut", "cut what was marked in QuPath out of slides, to train on", "DIR")
+    sub.add_argument("path", type=Path, metavar="SLIDES")
 
     sub = command("evaluate", "score a saved model on another labelled dataset", "DIR")
     sub.add_argument("model", type=Path, metavar="MODEL")

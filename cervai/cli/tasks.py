@@ -46,6 +46,7 @@ def _with_shipped_configs(arguments: list[str]) -> list[str]:
 
 
 def run_task(arguments: list[str]) -> None:
+    hardware.keep_freed_memory()
     warnings.filterwarnings("ignore", "LightningCLI's args parameter")
     try:
         TaskCLI(

@@ -27,15 +27,17 @@ class _Dice:
 
 
 def augment_batch(pixels: Tensor, kind: Augmentation, seed: int) -> Tensor:
-    """Bytes of batch × side × side × channels. A fourth channel is a mask."""
+    """Bytes of batch × side × side × channels. Of four channels, the last is a mask."""
     if kind == "none":
         return pixels
     dice = _Dice(len(pixels), seed, pixels.device)
     maps = pixels.permute(0, 3, 1, 2).float()
     grid = functional.affine_grid(_placements(dice, kind == "full"), list(maps.shape), False)
-    images = functional.grid_sample(maps[:, :3], grid, "bilinear", "reflection", False)
+    masked = maps.shape[1] == 4
+    images = maps[:, :3] if masked else maps
+    images = functional.grid_sample(images, grid, "bilinear", "reflection", False)
     parts = [images if kind == "turns" else _jittered(images, dice)]
-    if maps.shape[1] > 3:
+    if masked:
         parts.append(functional.grid_sample(maps[:, 3:], grid, "nearest", "reflection", False))
     return torch.cat(parts, dim=1).round().clamp(0, 255).byte().permute(0, 2, 3, 1).contiguous()
 

@@ -54,6 +54,7 @@ class Cells:
     key: str
     pixels: DiskArray
     labels: np.ndarray
+    dataset: int = 0
 
     @classmethod
     def open(cls, folder: Path) -> "Cells":
@@ -70,7 +71,8 @@ def write_cells(folder: Path, pixels: Iterable[np.ndarray], labels: Sequence[int
 
 def content_key(table: SampleTable, masks: bool = False) -> str:
     """Changes with any row's pixels, place or label, but not with the files' names."""
-    columns = ["digest", "label", *table.identity[1:], *(["mask_digest"] if masks else [])]
+    columns = ["digest", "label", *table.identity[1:], *table.rows.filter(["side"])]
+    columns += ["mask_digest"] * masks
     return key_of([table.rows[columns].to_numpy().tolist(), table.crop, masks and table.legend])
 
 

@@ -43,12 +43,11 @@ class BaseDataModule(LightningDataModule):
         augmentation: Augmentation,
         seed: int,
         only: int | None = None,
-        balanced: bool = False,
     ) -> None:
         super().__init__()
         self.cells, self.store, self.size, self.batch_size = cells, store, size, batch_size
         self.augmentation, self.seed, self.only = augmentation, seed, only
-        self.balanced = balanced
+        self.balanced = False
 
     def embed(self, encode: Callable[[torch.Tensor], torch.Tensor], key: str) -> None:
         """Serve a frozen network's features instead of images, computing each only once."""

@@ -13,6 +13,7 @@ from cervai.files import write_csv
 PREFIX = "synthetic_"
 # For each class: the nucleus's radius as a share of the cell's, and its darkness.
 NUCLEI = {"NILM": (0.22, 0.45), "LSIL": (0.42, 0.55), "HSIL": (0.66, 0.68)}
+PLOT = 128
 GLASS = np.array([228.0, 226.0, 232.0])
 STAINS = np.array([[120.0, 175.0, 190.0], [215.0, 145.0, 165.0]])
 HAEMATOXYLIN = np.array([45.0, 25.0, 95.0])
@@ -37,6 +38,35 @@ def write_demo(folder: Path, groups: int = 45, cells: int = 4, seed: int = 0) ->
                 Image.fromarray(pixels).save(folder / path)
             rows.append({**row, "label": label, "group": f"slide{group:03}"})
     write_csv(folder / "manifest.csv", pd.DataFrame(rows))
+
+
+def write_demo_fields(folder: Path, fields: int = 24, seed: int = 0) -> None:
+    """Fields with a manifest of their nuclei. Every third one has only normal cells."""
+    random = np.random.default_rng(seed)
+    rows = []
+    folder.mkdir(parents=True, exist_ok=True)
+    for field in range(fields):
+        pixels, cells = draw_field(list(NUCLEI) if field % 3 else ["NILM"], random)
+        Image.fromarray(pixels).save(folder / (name := f"{PREFIX}{field:03}_0.png"))
+        rows += [(name, label, f"slide{field:03}", x, y) for x, y, label in cells]
+    write_csv(
+        folder / "manifest.csv", pd.DataFrame(rows, columns=["image", "label", "group", "x", "y"])
+    )
+
+
+def draw_field(
+    labels: list[str], random: np.random.Generator
+) -> tuple[np.ndarray, list[tuple[int, int, str]]]:
+    """Six cells on glass, in a grid of three by three, and each nucleus's place and label."""
+    field, cells = np.full((3 * PLOT, 3 * PLOT, 3), GLASS, np.uint8), []
+    for plot in random.choice(9, 6, replace=False).tolist():
+        label = labels[random.integers(len(labels))]
+        image, mask = draw_cell(label, STAINS[random.integers(len(STAINS))], random)
+        top, left = PLOT * np.array(divmod(plot, 3)) + random.integers(PLOT - np.array(mask.shape))
+        field[top : top + mask.shape[0], left : left + mask.shape[1]][mask > 0] = image[mask > 0]
+        y, x = np.argwhere(mask == 2).mean(axis=0).round().astype(int).tolist()
+        cells.append((int(left + x), int(top + y), label))
+    return field, cells
 
 
 def draw_cell(

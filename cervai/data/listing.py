@@ -36,3 +36,18 @@ def _walk(root: Path, below: PurePosixPath, parents: frozenset[Path]) -> Iterato
             yield from _walk(root, below / entry.name, parents | {folder})
         else:
             yield below / entry.name
+
+
+def find_scans(path: Path) -> tuple[Path, list[str]]:
+    """The fields and slides at `path`: a folder, and their names within it."""
+    if not path.exists():
+        raise InputError(f"There is no file or folder {path.absolute()}. Check the path.")
+    if path.is_file():
+        return path.parent, [path.name]
+    files = list_files(path)
+    # An MRXS slide keeps its tiles in a folder of its own name.
+    inner = {file.with_suffix("") for file in files if file.suffix.lower() == ".mrxs"}
+    scans = (file for file in files if is_image(file) or file.suffix.lower() == ".mrxs")
+    if not (names := [str(file) for file in scans if inner.isdisjoint(file.parents)]):
+        raise InputError(f"{path} holds no field or slide. docs/screening.md lists the formats.")
+    return path, names

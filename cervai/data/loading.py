@@ -47,6 +47,8 @@ class CellDataset(Dataset[dict[str, np.ndarray]]):
         kept = slice(None) if only is None else labels == only
         self.labels = labels[kept]
         self._owners = np.repeat(np.arange(len(parts)), list(map(len, parts)))[kept]
+        datasets = np.array([cells.dataset for cells in parts])[self._owners]
+        self.strata = datasets * (labels.max() + 1) + self.labels
         self._rows = np.concatenate([np.arange(len(cells)) for cells in parts])[kept]
 
     def __len__(self) -> int:
@@ -104,8 +106,8 @@ class EpochDraws(Draws):
     """Shuffled batches, each shared out among the processes, so their number changes no recipe.
 
     Batches are whole, because BatchNorm cannot learn from a last batch of one. `balanced` draws
-    each class equally often. The epoch is asked for, since a resumed Trainer starts loading before
-    it calls `set_epoch`.
+    each class of each dataset equally often. The epoch is asked for, since a resumed Trainer starts
+    loading before it calls `set_epoch`.
     """
 
     def __init__(
@@ -118,7 +120,7 @@ class EpochDraws(Draws):
         processes: int = 1,
     ) -> None:
         super().__init__(len(dataset), rank, processes)
-        self.labels, self.seed, self.balanced = dataset.labels, dataset.seed, balanced
+        self.strata, self.seed, self.balanced = dataset.strata, dataset.seed, balanced
         self.current_epoch = epoch
         self.batch_size = min(batch_size, self.length)
         self.share = len(range(rank, self.batch_size, processes))
@@ -130,7 +132,7 @@ class EpochDraws(Draws):
         epoch, length = self.current_epoch(), self.length
         random = np.random.default_rng([self.seed, epoch])
         if self.balanced:
-            weights = 1 / np.bincount(self.labels)[self.labels]
+            weights = 1 / np.bincount(self.strata)[self.strata]
             rows = random.choice(length, length, p=weights / weights.sum())
             # A multiple of its own for each, so that a row drawn twice is augmented two ways.
             draws = rows + (epoch * length + np.arange(length)) * length

@@ -19,6 +19,8 @@ class DataOptions(Options):
     given_split: Literal["keep", "ignore"] = "keep"
     masks: Path | None = None
     mask_values: Names | None = Field(default=None, min_length=1, max_length=2)
+    marks: Path | None = None
+    microns: float | None = Field(default=None, gt=0)
     crop: int = Field(default=96, ge=16, le=2048)
 
     @field_validator("group_pattern")

@@ -14,9 +14,22 @@ from cervai.data.groups import join_groups
 from cervai.data.table import SampleTable
 from cervai.errors import InputError, listing
 
-PARTS = 5  # A fifth for testing, then a fifth of the rest for validation: 64/16/20.
 FEWEST_GROUPS = 3
 ROLES = ("train", "val", "test")
+
+
+@dataclass(frozen=True)
+class Shares:
+    """Each role is one of a whole number of parts: by default a fifth, then a fifth of the rest."""
+
+    test: float = 0.2
+    val: float = 0.16
+
+    def parts(self, role: str) -> int:
+        return max(2, round(1 / self.test if role == "test" else (1 - self.test) / self.val))
+
+
+USUAL = Shares()
 
 
 @dataclass(frozen=True)
@@ -60,8 +73,8 @@ def crossings(rows: pd.DataFrame) -> list[str]:
     ]
 
 
-def make_split(table: SampleTable, folds: int = 1, seed: int = 0) -> Split:
-    """One held-out fifth, or `folds` that test every row once. A given split is kept."""
+def make_split(table: SampleTable, folds: int = 1, seed: int = 0, shares: Shares = USUAL) -> Split:
+    """One held-out share, or `folds` that test every row once. A given split is kept."""
     rows = table.rows
     if "role" in rows:
         if folds > 1:
@@ -69,7 +82,7 @@ def make_split(table: SampleTable, folds: int = 1, seed: int = 0) -> Split:
                 "This dataset comes with its own split, so --folds cannot apply. "
                 "Add --data.given_split ignore to pool and split it afresh."
             )
-        return _completed(Split(table, pd.DataFrame({0: rows["role"]}), given=True), seed)
+        return _completed(Split(table, pd.DataFrame({0: rows["role"]}), given=True), seed, shares)
     if thin := thin_classes(rows):
         raise InputError(
             f"These classes have under {FEWEST_GROUPS} groups, too few to train, validate and "
@@ -78,9 +91,13 @@ def make_split(table: SampleTable, folds: int = 1, seed: int = 0) -> Split:
         )
     if folds > rows["group"].nunique():
         raise InputError(f"There are only {rows['group'].nunique()} groups. Use fewer --folds.")
-    tests = list(_partitions(rows, folds, seed)) if folds > 1 else [_hold_out(rows, seed)]
+    tests = (
+        list(_partitions(rows, folds, seed))
+        if folds > 1
+        else [_hold_out(rows, seed, shares.parts("test"))]
+    )
     roles = {fold: np.where(test, "test", "train") for fold, test in enumerate(tests)}
-    return _completed(Split(table, pd.DataFrame(roles, index=rows.index)), seed)
+    return _completed(Split(table, pd.DataFrame(roles, index=rows.index)), seed, shares)
 
 
 def _partitions(rows: pd.DataFrame, parts: int, seed: int) -> Iterator[np.ndarray]:
@@ -94,9 +111,9 @@ def _partitions(rows: pd.DataFrame, parts: int, seed: int) -> Iterator[np.ndarra
         yield np.isin(np.arange(len(rows)), held)
 
 
-def _hold_out(rows: pd.DataFrame, seed: int) -> np.ndarray:
+def _hold_out(rows: pd.DataFrame, seed: int, parts: int) -> np.ndarray:
     """The first part that leaves every class behind and, if any does, holds every class."""
-    parts = min(PARTS, rows["group"].nunique())
+    parts = min(parts, rows["group"].nunique())
     if parts < 2:
         return np.zeros(len(rows), bool)
     labels = rows["label"]
@@ -106,7 +123,7 @@ def _hold_out(rows: pd.DataFrame, seed: int) -> np.ndarray:
     )
 
 
-def _completed(split: Split, seed: int) -> Split:
+def _completed(split: Split, seed: int, shares: Shares) -> Split:
     """Refuse leaks, take any missing role from the training rows, and refuse gaps."""
     rows, roles = split.table.rows, split.roles.copy()
     carved = set()
@@ -121,7 +138,9 @@ def _completed(split: Split, seed: int) -> Split:
             if not (roles[fold] == role).any():
                 carved.add(role)
                 training = rows[roles[fold] == "train"]
-                roles.loc[training.index[_hold_out(training, seed)], fold] = role
+                roles.loc[training.index[_hold_out(training, seed, shares.parts(role))], fold] = (
+                    role
+                )
         unseen = set(rows["label"]) - set(rows["label"][roles[fold] == "train"])
         lacking = [f"{role} rows" for role in ROLES if not (roles[fold] == role).any()]
         if lacking := lacking or [f"training rows of {name}" for name in sorted(unseen)]:
@@ -132,7 +151,7 @@ def _completed(split: Split, seed: int) -> Split:
     return Split(split.table, roles, split.given, tuple(sorted(carved)))
 
 
-def read_split(table: SampleTable, path: Path, seed: int = 0) -> Split:
+def read_split(table: SampleTable, path: Path, seed: int = 0, shares: Shares = USUAL) -> Split:
     """A `split.csv`, perhaps edited. Its groups can join the dataset's, but never part them."""
     sheet = sheets.with_places(path, sheets.read_sheet(path, [*table.identity, "role"]))
     sheet["role"] = sheets.roles(path, sheet["role"])
@@ -156,7 +175,7 @@ def read_split(table: SampleTable, path: Path, seed: int = 0) -> Split:
     roles = roles.set_axis(rows.index)
     if left_out := len(table.rows) - len(rows):
         table = table.with_note(f"{left_out:,} samples that the split does not list are left out.")
-    split = _completed(Split(table.with_rows(rows), roles, given=True), seed)
+    split = _completed(Split(table.with_rows(rows), roles, given=True), seed, shares)
     if len(twice := rows["image"][(split.roles == "test").sum(axis=1) > 1]):
         raise InputError(f"{path} tests these in several folds. Keep one each:{listing(twice)}")
     return split

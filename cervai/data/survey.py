@@ -57,8 +57,11 @@ def _digest(pixels: np.ndarray) -> str:
     return content.hexdigest()[:32]
 
 
-def survey(table: SampleTable, masks: bool = True) -> Survey:
-    """Read every file once. With `masks` off they are neither read nor kept."""
+def survey(table: SampleTable, masks: bool = True, lesions: bool = False) -> Survey:
+    """Read every file once. With `masks` off they are neither read nor kept.
+
+    A mask of `lesions` may be empty or missing.
+    """
     if not (masks and table.has_masks):
         table = replace(table, rows=table.rows.drop(columns="mask", errors="ignore"), legend=None)
     census = MaskCensus()
@@ -74,7 +77,7 @@ def survey(table: SampleTable, masks: bool = True) -> Survey:
                 problems.append(Problem("image", name, str(error)))
                 continue
             if "mask" in table.rows:
-                problems += _check_masks(table, measured, census)
+                problems += _check_masks(table, measured, census, lesions)
             rows += measured
             vectors += [signatures.signature(image)] * len(measured)
     if not rows:
@@ -103,12 +106,14 @@ def _measure(
 
 
 def _check_masks(
-    table: SampleTable, rows: list[dict[str, Any]], census: MaskCensus
+    table: SampleTable, rows: list[dict[str, Any]], census: MaskCensus, lesions: bool
 ) -> list[Problem]:
     problems = []
     for row in rows:
+        if lesions and not row["mask"]:
+            continue
         try:
-            codes = _fitting_mask(table, row)
+            codes = _fitting_mask(table, row, lesions)
         except InputError as error:
             problems.append(Problem("mask", row["image"], str(error)))
             continue
@@ -117,7 +122,7 @@ def _check_masks(
     return problems
 
 
-def _fitting_mask(table: SampleTable, row: dict[str, Any]) -> np.ndarray:
+def _fitting_mask(table: SampleTable, row: dict[str, Any], may_be_empty: bool) -> np.ndarray:
     if not row["mask"]:
         raise InputError("it has no mask, though other images do. Add its mask or remove it.")
     try:
@@ -130,7 +135,7 @@ def _fitting_mask(table: SampleTable, row: dict[str, Any]) -> np.ndarray:
             f"{row['width']}×{row['height']}. Export the mask at the image's size."
         )
     inside = [code for codes_of_region in table.legend or () for code in codes_of_region]
-    if not (np.isin(codes, inside) if inside else codes).any():
+    if not may_be_empty and not (np.isin(codes, inside) if inside else codes).any():
         raise InputError(
             f"its mask {row['mask']} marks no cell. Redraw it, or check data.mask_values."
         )

@@ -22,6 +22,8 @@ EXTRA = "extra:"
 class SampleTable:
     """`rows` has `image`, `label` and `group`, and perhaps `mask`, `x`, `y` and `role`.
 
+    A cell's `side` replaces `crop`, and `extracted` says that no one marked its point.
+
     A manifest's further columns follow, as `extra:<name>`. Paths are relative to `root`.
     `abnormal` is None until known, and empty where the classes say
     nothing about disease. `grades` ranks the classes, if they have an order.
@@ -50,6 +52,14 @@ class SampleTable:
     def has_masks(self) -> bool:
         return "mask" in self.rows and bool((self.rows["mask"] != "").any())
 
+    @property
+    def marked(self) -> bool:
+        """Whether every row is a point that someone marked."""
+        return "x" in self.rows and not np.any(self.rows.get("extracted", False))
+
+    def masked(self) -> Self:
+        return self.with_rows(self.rows[self.rows["mask"] != ""])
+
     def with_rows(self, rows: pd.DataFrame) -> Self:
         return replace(self, rows=rows)
 
@@ -68,7 +78,8 @@ class SampleTable:
         for row in self.rows.to_dict("records"):
             try:
                 image = read(self.root / row["image"])
-                yield crop_around(image, row["x"], row["y"], self.crop) if self.crop else image
+                side = row.get("side", self.crop)
+                yield crop_around(image, row["x"], row["y"], side) if side else image
             except InputError as error:
                 raise InputError(f"{row['image']}: {error}") from error
 

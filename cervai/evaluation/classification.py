@@ -91,7 +91,7 @@ class Scores:
             chance = np.einsum("bi,ij,bj->b", actual, penalty, called) / weights.sum(axis=1)
             found["weighted_kappa"] = 1 - ratio((confusion * penalty).sum(axis=(1, 2)), chance)
         if self.p_abnormal is not None:
-            found["auroc"] = _auroc(weights, self.sick, self.p_abnormal)
+            found["auroc"] = auroc(weights, self.sick, self.p_abnormal)
         return found
 
     def support(self) -> dict[str, int]:
@@ -109,7 +109,7 @@ def _macro(values: np.ndarray, counted: np.ndarray) -> np.ndarray:
     return np.where(counted, values, 0).sum(axis=1) / counted.sum(axis=1)
 
 
-def _auroc(weights: np.ndarray, sick: np.ndarray, scores: np.ndarray) -> np.ndarray:
+def auroc(weights: np.ndarray, sick: np.ndarray, scores: np.ndarray) -> np.ndarray:
     levels, ranks = np.unique(scores, return_inverse=True)
     positive = weights @ _indicator(ranks, len(levels), sick)
     negative = weights @ _indicator(ranks, len(levels), ~sick)

@@ -30,3 +30,16 @@ def _region(grey: np.ndarray, inside: np.ndarray) -> list[float]:
     levels = grey[inside] / 255
     roundness = 4 * np.pi * m["m00"] / perimeter**2
     return [np.log(m["m00"]), 1 - np.sqrt(short / long), roundness, levels.mean(), levels.std()]
+
+
+def as_columns(measurements: np.ndarray, microns: float | None) -> dict[str, np.ndarray]:
+    """Many cells' measurements as a cytologist reads them: areas in pixels and square microns."""
+    columns = {}
+    for name, values in zip(MEASUREMENTS, measurements.T, strict=True):
+        if not name.endswith("_log_area"):
+            columns[name] = values.round(4)
+            continue
+        columns[area := name.replace("_log", "")] = np.exp(values).round()
+        if microns:
+            columns[f"{area}_um2"] = (columns[area] * microns**2).round(1)
+    return columns

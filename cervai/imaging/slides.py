@@ -190,7 +190,7 @@ def _block_parts(start: int, stop: int) -> Iterator[tuple[int, slice, slice]]:
 @contextmanager
 def open_scan(path: Path) -> Iterator[Scan]:
     """Open a slide or a field. Errors leave the file's name to the caller."""
-    if not _is_slide(path):
+    if not is_slide(path):
         field = Image.fromarray(read_image(path))
         yield from _lent(Scan([_Level(1, field.size, field.crop)], is_slide=False))
         return
@@ -209,7 +209,7 @@ def _lent(scan: Scan) -> Iterator[Scan]:
         del scan._block
 
 
-def _is_slide(path: Path) -> bool:
+def is_slide(path: Path) -> bool:
     if not path.exists():
         raise InputError("there is no such file. Check its path and letter case.")
     suffix = path.suffix.lower()

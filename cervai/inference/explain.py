@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cervai.inference.masking import network_input
+from cervai.inference.framing import classifier_input
 from cervai.inference.model import Model, Prediction
 from cervai.models.backbone import Backbone
 from cervai.models.classifier import Classifier
@@ -32,14 +32,16 @@ def grad_cam(classifier: Classifier, view: np.ndarray, target: int) -> Tensor:
     with ExitStack() as hooks, torch.enable_grad():
         for backbone in backbones:
             hooks.enter_context(backbone.explained_layer.register_forward_hook(keep))
-        logits = classifier(network_input([view], size, classifier))[0]
+        logits = classifier(classifier_input([view], classifier))[0]
         # Against the mean, since what raises every logit alike speaks for no class.
         gradients = torch.autograd.grad(logits[target] - logits.mean(), outputs)
     resized = []
     for backbone, output, gradient in zip(backbones, outputs, gradients, strict=True):
         weights = backbone.as_maps(gradient).mean(dim=(2, 3), keepdim=True)
         heat = (weights * backbone.as_maps(output.detach())).sum(dim=1, keepdim=True)
-        if backbone.blocks:  # Tokens share an offset, which alone can blank or flood the map.
+        if (
+            backbone.explains_tokens
+        ):  # Tokens share an offset, which alone can blank or flood the map.
             heat = heat - heat.mean()
         resized.append(functional.interpolate(heat.relu(), size, mode="bilinear"))
     return _scaled(torch.cat(resized).sum(dim=0)[0])

@@ -3,9 +3,10 @@
 import copy
 import logging
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -15,6 +16,8 @@ from torch import Tensor, nn
 
 from cervai.errors import InputError
 from cervai.inference.runtime import INPUT, ExportedNetwork
+from cervai.models.classifier import Classifier
+from cervai.models.finder import FinderNetwork
 
 TOLERANCE = 2e-3  # Of the largest output, on random pixels.
 CALIBRATION_BATCH = 4
@@ -30,10 +33,25 @@ def _quiet() -> Iterator[None]:
         logging.disable(logging.NOTSET)
 
 
-def write_onnx(network: nn.Module, shape: Sequence[int], path: Path) -> None:
-    """For any number of inputs of `shape`. The file is checked against the network."""
+class _WithFeatures(nn.Module):
+    def __init__(self, classifier: Classifier) -> None:
+        super().__init__()
+        self.classifier = classifier
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        return self.classifier.outputs(images)
+
+
+def write_onnx(network: nn.Module, side: int, path: Path) -> None:
+    """For any number of inputs and, for a finder, any size. The file is checked against it."""
+    shape, names = (getattr(network, "channels", 3), side, side), ["logits"]
+    free: dict[int, Any] = {0: torch.export.Dim.DYNAMIC}
+    if isinstance(network, FinderNetwork):
+        free |= {axis: 32 * torch.export.Dim(name, min=1) for axis, name in ((2, "h"), (3, "w"))}
+    if isinstance(network, Classifier):
+        network, names = _WithFeatures(network), ["logits", "features"]
     network = copy.deepcopy(network).cpu().eval()
-    network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    network.to(memory_format=torch.contiguous_format)
     example = torch.rand(3, *shape, generator=torch.Generator().manual_seed(0))
     try:
         with _quiet():
@@ -41,7 +59,8 @@ def write_onnx(network: nn.Module, shape: Sequence[int], path: Path) -> None:
                 network,
                 (example[:2],),
                 input_names=[INPUT],
-                dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
+                output_names=names,
+                dynamic_shapes=(free,),
                 dynamo=True,
                 verbose=False,
             )

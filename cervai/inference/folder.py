@@ -15,16 +15,21 @@ from torch import nn
 from cervai import __version__, hardware
 from cervai.errors import InputError
 from cervai.files import read_json, write_json
+from cervai.inference.finding import Finder, LearnedFinder, ThresholdFinder
 from cervai.inference.masking import Masker
 from cervai.inference.model import Model, ModelInfo
+from cervai.inference.review import Reviewer
 from cervai.models.classifier import Classifier
+from cervai.models.finder import FinderNetwork
 from cervai.models.segmenter import Segmenter
 
 Runtime = Literal["torch", "onnx", "onnx-int8"]
 FORMAT = 2
-FORMAT_1_IMPLIES = {"runtime": "torch"}
+FORMAT_1_IMPLIES = {"runtime": "torch", "finder": None, "reviews": False}
 DESCRIPTION = "model.json"
+FINDER_SAMPLE = 256  # The finder takes any size.
 SEGMENTER = "segmenter.safetensors"
+REVIEWER = "reviewer.safetensors"
 SEEN = "seen.safetensors"
 
 
@@ -47,9 +52,13 @@ def load_network(kind: Callable[..., nn.Module], spec: dict[str, Any], weights: 
 
 def networks(model: Model) -> dict[str, tuple[Any, int]]:
     """Each network and the side of its input, under the name of its file."""
-    found = {f"classifier-{i}": (net, net.spec["size"]) for i, net in enumerate(model.classifiers)}
+    found: dict[str, tuple[Any, int]] = {
+        f"classifier-{i}": (net, net.spec["size"]) for i, net in enumerate(model.classifiers)
+    }
     if masker := model.masker:
         found["segmenter"] = masker.network, masker.size
+    if isinstance(model.finder, LearnedFinder):
+        found["finder"] = model.finder.network, FINDER_SAMPLE
     return found
 
 
@@ -65,6 +74,12 @@ def describe(model: Model, folder: Path, runtime: Runtime) -> None:
     segmenter = None
     if masker := model.masker:
         segmenter = {"spec": masker.network.spec, "size": masker.size, "turns": masker.turns}
+    finder: dict[str, Any] | None = {"method": "thresholds"} if model.finder else None
+    if isinstance(model.finder, LearnedFinder):
+        finder = {"method": "learned", **vars(model.finder), "network": model.finder.network.spec}
+    if model.reviewer:
+        arrays = {k: np.ascontiguousarray(v, np.float32) for k, v in vars(model.reviewer).items()}
+        (folder / REVIEWER).write_bytes(safetensors.numpy.save(arrays))
     seen = np.unique(model.seen.astype(np.float16), axis=0)
     (folder / SEEN).write_bytes(safetensors.numpy.save({"signatures": seen}))
     description = {
@@ -74,6 +89,8 @@ def describe(model: Model, folder: Path, runtime: Runtime) -> None:
         **json.loads(model.info.model_dump_json()),
         "classifiers": [member.spec for member in model.classifiers],
         "segmenter": segmenter,
+        "finder": finder,
+        "reviews": model.reviewer is not None,
     }
     write_json(folder / DESCRIPTION, description)
 
@@ -118,9 +135,14 @@ def _assembled(saved: dict[str, Any], folder: Path) -> Model:
     masker = None
     if part := saved["segmenter"]:
         masker = Masker(network(Segmenter, part["spec"], "segmenter"), part["size"], part["turns"])
+    finder: Finder | None = saved["finder"] and ThresholdFinder()
+    if (part := saved["finder"]) and part.pop("method") == "learned":
+        finder = LearnedFinder(network(FinderNetwork, part.pop("network"), "finder"), **part)
     return Model(
         ModelInfo.model_validate(saved),
         [network(Classifier, s, f"classifier-{i}") for i, s in enumerate(saved["classifiers"])],
         masker,
         safetensors.numpy.load_file(folder / SEEN)["signatures"].astype(np.float32),
+        finder,
+        Reviewer(**safetensors.numpy.load_file(folder / REVIEWER)) if saved["reviews"] else None,
     )

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -17,11 +17,15 @@ from cervai import hardware
 from cervai.errors import InputError
 from cervai.evaluation.calibration import apply_temperature, blend
 from cervai.imaging import signatures
-from cervai.imaging.morphometry import measure
+from cervai.imaging.cervigram import lesion_map
+from cervai.imaging.morphometry import MEASUREMENTS, as_columns, measure
 from cervai.imaging.views import View, render
+from cervai.inference.finding import Finder
+from cervai.inference.framing import classifier_input, transform_in
 from cervai.inference.inputs import Input, find_inputs, inputs_from, readable
-from cervai.inference.masking import Masker, in_batches, network_input
+from cervai.inference.masking import Masker, in_batches
 from cervai.inference.measurer import Measurer
+from cervai.inference.review import Reviewer, is_flat, margins
 from cervai.models.classifier import Classifier, majority_vote
 
 ImageLike = str | os.PathLike[str] | np.ndarray | Image.Image
@@ -43,6 +47,11 @@ class ModelInfo(BaseModel, frozen=True):
     temperature: float = Field(default=1.0, gt=0)
     sensitivity: float | None = None
     threshold: float | None = None
+    averaged: bool = False
+    microns: float | None = None
+    lesions: Literal["morphology", "learned"] | None = None
+    weak: bool = False
+    validation: dict[str, float] = {}
 
 
 @dataclass(frozen=True)
@@ -50,6 +59,9 @@ class Prediction:
     probabilities: np.ndarray
     view: np.ndarray
     mask: np.ndarray | None
+    features: np.ndarray
+    measurements: np.ndarray | None
+    review: str
 
 
 @dataclass(frozen=True)
@@ -60,6 +72,16 @@ class Model:
     classifiers: Sequence[Classifier]
     masker: Masker | None
     seen: np.ndarray
+    finder: Finder | None = None
+    reviewer: Reviewer | None = None
+
+    @property
+    def is_abnormal(self) -> np.ndarray:
+        return np.isin(self.classes, self.info.abnormal)
+
+    @property
+    def outlines_cells(self) -> bool:
+        return self.masker is not None and not self.info.lesions
 
     @property
     def classes(self) -> list[str]:
@@ -84,8 +106,7 @@ class Model:
         else:
             inputs = inputs_from(images)
         failures: dict[int, InputError] = {}
-        results = self.run(readable(inputs, self.info.crop, failures))
-        table = self.table([result.probabilities for result in results])
+        table = self.table(self.run(readable(inputs, self.info.crop, failures)))
         for index, error in failures.items():
             warnings.warn(f"{inputs[index].name}: {error}", stacklevel=2)
         table.index = pd.RangeIndex(len(inputs)).difference(list(failures))
@@ -94,30 +115,55 @@ class Model:
     def run(self, images: Iterable[np.ndarray]) -> Iterator[Prediction]:
         """Stream predictions for 8-bit RGB images."""
         for batch in in_batches(images):
-            masks: Sequence[Any] = self.masker(batch) if self.masker else [None] * len(batch)
+            masks: Sequence[Any] = [None] * len(batch)
+            measured: Any = masks
+            if self.masker and self.outlines_cells:
+                masks = self.masker(batch)
+                measured = np.stack(list(map(measure, batch, masks)))
             views = [render(self.info.view, *pair) for pair in zip(batch, masks, strict=True)]
-            probabilities = self._classify(views)
+            probabilities, features = self._classify(views)
             if measurer := self.info.measurer:
-                measured = measurer.probabilities(np.stack(list(map(measure, batch, masks))))
-                probabilities = blend(probabilities, measured, measurer.share)
-            calibrated = apply_temperature(probabilities, self.info.temperature)
-            yield from map(Prediction, calibrated, views, masks)
+                probabilities = blend(
+                    probabilities, measurer.probabilities(measured), measurer.share
+                )
+            probabilities = apply_temperature(probabilities, self.info.temperature)
+            if self.info.lesions:
+                masks = list(map(self._lesions, batch, probabilities))
+            reasons = [""] * len(batch)
+            if self.reviewer:
+                margin, flat = margins(probabilities, self.is_abnormal), list(map(is_flat, batch))
+                reasons = self.reviewer.reasons(features, margin, np.array(flat))
+            yield from map(Prediction, probabilities, views, masks, features, measured, reasons)
 
     @hardware.predicting()
-    def _classify(self, views: Sequence[np.ndarray]) -> np.ndarray:
-        opinions = []
+    def _classify(self, views: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """The probabilities, and the first network's features of the unturned views."""
+        opinions, features = [], []
         for member in self.classifiers:
-            inputs = network_input(views, member.spec["size"], member)
-            turned = [
-                member(inputs.rot90(k, (2, 3))).softmax(dim=1) for k in range(self.info.turns)
-            ]
-            opinions.append(torch.stack(turned).mean(dim=0))
-        return majority_vote(torch.stack(opinions)).cpu().numpy().astype(float)
+            inputs = classifier_input(views, member)
+            turned = [member.outputs(inputs.rot90(k, (2, 3))) for k in range(self.info.turns)]
+            opinions.append(
+                torch.stack([logits.softmax(dim=1) for logits, _ in turned]).mean(dim=0)
+            )
+            features.append(turned[0][1])
+        stacked = torch.stack(opinions)
+        joint = stacked.mean(dim=0) if self.info.averaged else majority_vote(stacked)
+        return joint.cpu().numpy().astype(float), features[0].cpu().numpy()
 
-    def table(self, probabilities: Sequence[np.ndarray] | np.ndarray) -> pd.DataFrame:
-        """The columns of `predictions.csv` that come from the model."""
-        values = np.reshape(probabilities, (-1, len(self.classes)))
-        abnormal = np.isin(self.classes, self.info.abnormal)
+    def _lesions(self, image: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+        """Only an image that is called abnormal has any."""
+        if probabilities[self.is_abnormal].sum() < 0.5:
+            return np.zeros(image.shape[:2], np.uint8)
+        if self.masker:
+            return self.masker([image])[0].clip(max=1)
+        spec = self.classifiers[0].spec
+        return lesion_map(image, spec["size"], transform_in(spec) or "gabor")
+
+    def table(self, results: Iterable[Prediction]) -> pd.DataFrame:
+        """The columns of `predictions.csv` that come from the model. No picture is kept."""
+        kept = [(each.probabilities, each.review, each.measurements) for each in results]
+        values = np.reshape([row[0] for row in kept], (-1, len(self.classes)))
+        abnormal = self.is_abnormal
         p_abnormal = values[:, abnormal].sum(axis=1).clip(0, 1) if abnormal.any() else np.nan
         columns: dict[str, Any] = {
             "prediction": [self.classes[index] for index in values.argmax(axis=1)],
@@ -126,6 +172,11 @@ class Model:
         }
         if self.info.threshold is not None:
             columns["flagged"] = p_abnormal >= self.info.threshold
+        if self.reviewer:
+            columns["review"] = [row[1] for row in kept]
+        if self.outlines_cells:
+            measured = np.array([row[2] for row in kept]).reshape(-1, len(MEASUREMENTS))
+            columns |= as_columns(measured, self.info.microns)
         return pd.DataFrame(columns)
 
     def has_seen(self, queries: np.ndarray) -> np.ndarray:

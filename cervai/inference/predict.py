@@ -11,7 +11,7 @@ from cervai.errors import InputError
 from cervai.files import make_output_folder, write_csv
 from cervai.inference.explain import explained
 from cervai.inference.inputs import Input, find_inputs, readable
-from cervai.inference.model import Model, named
+from cervai.inference.model import Model, Prediction, named
 
 
 def predict_to_folder(
@@ -25,19 +25,20 @@ def predict_to_folder(
     failures: dict[int, InputError] = {}
     # Lazy, and always behind the reader, so each failure is known before it is passed.
     good = (each for index, each in enumerate(inputs) if index not in failures)
-    probabilities = np.empty((len(inputs), len(model.classes)))
     done: list[Input] = []
+
+    def with_pictures(result: Prediction) -> Prediction:
+        done.append(next(good))
+        if result.mask is not None:
+            _save(result.mask, out / "masks", done[-1])
+        if explain:
+            _save(explained(model, result), out / "heatmaps", done[-1])
+        return result
+
     with progress_bar() as bar:
         results = model.run(readable(inputs, model.info.crop, failures))
-        for result in bar.track(results, total=len(inputs), description="Predicting"):
-            each = next(good)
-            probabilities[len(done)] = result.probabilities
-            done.append(each)
-            if result.mask is not None:
-                _save(result.mask, out / "masks", each)
-            if explain:
-                _save(explained(model, result), out / "heatmaps", each)
-    table = named(model.table(probabilities[: len(done)]), done)
+        tracked = bar.track(results, total=len(inputs), description="Predicting")
+        table = named(model.table(map(with_pictures, tracked)), done)
     write_csv(out / "predictions.csv", table)
     errors = named(
         pd.DataFrame({"error": [str(error) for error in failures.values()]}),

@@ -1,16 +1,17 @@
-"""Any timm network as a maker of feature maps."""
+"""Any timm network, or CervixNet's branches, as a maker of feature maps."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
-import timm
 import torch
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
 from cervai.errors import InputError
+from cervai.models import cervixnet
+from cervai.models.caspnet import Neck, make_neck
+from cervai.models.sources import Source, create_trunk, find_source
 
 
 class Normalise(nn.Module):
@@ -28,82 +29,87 @@ class Normalise(nn.Module):
         return (images - self.mean) / self.std
 
 
-def timm_configuration(name: str) -> Any:
-    try:
-        configuration = timm.get_pretrained_cfg(name)
-    except RuntimeError:  # An unknown tag after the dot.
-        configuration = None
-    if configuration is None:
-        alike = timm.list_pretrained(f"{name.partition('.')[0]}*")[:3] or ["resnet18.a1_in1k"]
-        raise InputError(f"timm has no network {name!r}. Try {', '.join(alike)}.")
-    return configuration
-
-
-@contextmanager
-def fetching_weights(name: str, pretrained: bool) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # The hub's client, its HTTP library and timm each have their own.
-        if not pretrained:
-            raise
-        reason = str(error).strip().partition("\n")[0]
-        raise InputError(
-            f"The pretrained weights of {name} could not be loaded ({reason}). Connect to "
-            "huggingface.co once, point HF_HOME at a cache that holds them, or choose another "
-            "network. To start from random weights, set `pretrained` to false."
-        ) from error
-
-
 class Backbone(nn.Module):
     """Images to feature maps. `depth` keeps only the first blocks of a vision transformer."""
 
     def __init__(
-        self, name: str, size: int, pretrained: bool = True, depth: int | None = None
+        self,
+        name: str,
+        size: int,
+        pretrained: bool = True,
+        depth: int | None = None,
+        neck: Neck = "none",
+        source: Source | None = None,
+        drop_path: float = 0,
     ) -> None:
         super().__init__()
-        configuration = timm_configuration(name)
-        sizing: dict[str, Any] = {"img_size": size} if configuration.fixed_input_size else {}
-        with fetching_weights(name, pretrained):
-            self.trunk: Any = timm.create_model(name, pretrained, num_classes=0, **sizing)
-        self.normalise = Normalise(configuration.mean, configuration.std)
-        if isinstance(self.trunk, VisionTransformer):
+        self.trunk: Any
+        self.normalise: nn.Module
+        self.neck = nn.Sequential()
+        if cervixnet.transform_of(name):
+            self.trunk, self.normalise = cervixnet.CervixNetTrunk(size), nn.Identity()
+            self.channels, own_side = cervixnet.CHANNELS, 384
+        else:
+            source = source or find_source(name)
+            self.trunk = create_trunk(name, source, size, pretrained, drop_path)
+            self.normalise = Normalise(source["mean"], source["std"])
+            self.channels, own_side = 3, source["side"]
+        if self.is_plain_transformer:
             self.trunk.blocks = self.trunk.blocks[:depth]
         for unused in ("pre_logits", "head"):  # Nine tenths of VGG's weights.
             if hasattr(self.trunk, unused):
                 setattr(self.trunk, unused, nn.Identity())
         try:
             with torch.no_grad():
-                self.shape = tuple(self.eval()(torch.zeros(1, 3, size, size)).shape[1:])
+                self.shape = tuple(self.eval()(torch.zeros(1, self.channels, size, size)).shape[1:])
         except (RuntimeError, AssertionError) as error:
             raise InputError(
-                f"{name} cannot take {size} px images ({error}). "
-                f"Its own size is {configuration.input_size[-1]}."
+                f"{name} cannot take {size} px images ({error}). Its own size is {own_side}."
             ) from error
+        self.neck = make_neck(neck, self.shape[0])
         self.train()
 
     def freeze_before_last(self, blocks: int) -> None:
         """Of a vision transformer. The blocks before them then need no backward pass."""
         if blocks < self.blocks:
             tuned = {*self.trunk.blocks[-blocks:].parameters(), *self.trunk.norm.parameters()}
-            for weights in set(self.parameters()) - tuned:
+            for weights in set(self.trunk.parameters()) - tuned:
                 weights.requires_grad_(False)
+
+    def levels(self) -> list[list[nn.Parameter]]:
+        """The trunk's weights from its top down: a transformer's by block, any other's as one."""
+        if not self.blocks:
+            return [list(self.trunk.parameters())]
+        levels = [list(block.parameters()) for block in reversed(self.trunk.blocks)]
+        levels[0] += self.trunk.norm.parameters()
+        placed = {weights for level in levels for weights in level}
+        return [*levels, [w for w in self.trunk.parameters() if w not in placed]]
+
+    @property
+    def is_plain_transformer(self) -> bool:
+        return isinstance(self.trunk, VisionTransformer)
 
     @property
     def blocks(self) -> int:
         """Of a vision transformer; 0 for other networks."""
-        return len(self.trunk.blocks) if isinstance(self.trunk, VisionTransformer) else 0
+        return len(self.trunk.blocks) if self.is_plain_transformer else 0
 
     @property
     def is_transformer(self) -> bool:
         return any(hasattr(module, "fused_attn") for module in self.trunk.modules())
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.as_maps(self.trunk.forward_features(self.normalise(images)))
+        features = getattr(self.trunk, "forward_features", self.trunk)
+        return self.neck(self.as_maps(features(self.normalise(images))))
+
+    @property
+    def explains_tokens(self) -> bool:
+        return bool(self.blocks and not len(self.neck))
 
     @property
     def explained_layer(self) -> nn.Module:
         """Where Grad-CAM looks. A transformer's last attention mixes all places, so before it."""
-        return self.trunk.blocks[-1].norm1 if self.blocks else self
+        return self.trunk.blocks[-1].norm1 if self.explains_tokens else self
 
     def as_maps(self, maps: Tensor) -> Tensor:
         """Tokens, or maps with their channels last, to batch × channels × side × side."""

@@ -1,16 +1,20 @@
 """Classifiers: one backbone, several under one head, or several that vote."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from cervai.errors import InputError
+from cervai.models import cervixnet
 from cervai.models.backbone import Backbone
+from cervai.models.caspnet import Neck, mlp_head
+from cervai.models.sources import Source, find_source
 
-Head = Literal["linear", "concat"]
+Head = Literal["linear", "mlp", "concat"]
 
 
 def concat_head(features: int, classes: int) -> nn.Sequential:
@@ -26,8 +30,15 @@ def concat_head(features: int, classes: int) -> nn.Sequential:
     )
 
 
+def _linear_head(features: int, classes: int) -> nn.Linear:
+    head = nn.Linear(features, classes)
+    # A random head's first gradients would only disturb the pretrained trunk.
+    nn.init.normal_(head.weight, std=0.001)
+    return head
+
+
 class Classifier(nn.Module):
-    """A `linear` head sees each backbone's averaged feature map; `concat` sees every value."""
+    """A `concat` head, and CervixNet's own, see every value of the maps; the others their means."""
 
     def __init__(
         self,
@@ -37,34 +48,53 @@ class Classifier(nn.Module):
         head: Head = "linear",
         depth: int | None = None,
         pretrained: bool = True,
+        neck: Neck = "none",
+        sources: Mapping[str, Source] | None = None,
+        timm_options: Mapping[str, str] | None = None,
+        drop_path: float = 0,
     ) -> None:
         super().__init__()
+        from_timm = [name for name in backbones if not cervixnet.transform_of(name)]
+        if len(from_timm) < len(backbones) > 1:
+            raise InputError("cervixnet shares its head with no other network. Let them vote.")
+        sources = sources or {name: find_source(name, timm_options) for name in from_timm}
         self.spec: dict[str, Any] = {
             "classes": classes,
             "backbones": list(backbones),
             "size": size,
             "head": head,
             "depth": depth,
+            "neck": neck,
+            "sources": sources,
         }
-        members = [Backbone(name, size, pretrained, depth) for name in backbones]
+        members = [
+            Backbone(name, size, pretrained, depth, neck, sources.get(name), drop_path)
+            for name in backbones
+        ]
         self.backbones = nn.ModuleList(members)
         self.has_transformer = any(member.is_transformer for member in members)
         self.blocks = max(member.blocks for member in members)
-        self.pooled = head == "linear"
-        self.head: nn.Module
-        if self.pooled:
-            self.head = nn.Linear(sum(member.shape[0] for member in members), classes)
-            # A random head's first gradients would only disturb the pretrained trunk.
-            nn.init.normal_(self.head.weight, std=0.001)
-        else:
-            self.head = concat_head(sum(math.prod(member.shape) for member in members), classes)
+        self.channels = members[0].channels
+        self.pooled = head != "concat" and bool(from_timm)
+        features = sum(m.shape[0] if self.pooled else math.prod(m.shape) for m in members)
+        heads: Any = {"linear": _linear_head, "mlp": mlp_head, "concat": concat_head}
+        self.head: nn.Module = (heads[head] if from_timm else cervixnet.dense_head)(
+            features, classes
+        )
+
+    def _joined(self, maps: Sequence[Tensor], pooled: bool) -> Tensor:
+        return torch.cat([m.mean(dim=(2, 3)) if pooled else m.flatten(1) for m in maps], dim=1)
 
     def features(self, images: Tensor) -> Tensor:
-        maps = (backbone(images) for backbone in self.backbones)
-        return torch.cat([m.mean(dim=(2, 3)) if self.pooled else m.flatten(1) for m in maps], dim=1)
+        return self._joined([backbone(images) for backbone in self.backbones], self.pooled)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.features(images))
+
+    def outputs(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits, and the maps' means, by which an unfamiliar image is known."""
+        maps = [backbone(images) for backbone in self.backbones]
+        return self.head(self._joined(maps, self.pooled)), self._joined(maps, True)
 
 
 def majority_vote(probabilities: Tensor) -> Tensor:

@@ -6,7 +6,8 @@ import segmentation_models_pytorch as smp
 from torch import Tensor, nn
 
 from cervai.errors import InputError
-from cervai.models.backbone import Normalise, fetching_weights, timm_configuration
+from cervai.models.backbone import Normalise
+from cervai.models.sources import fetching_weights, timm_configuration
 from cervai.models.unet import UNet
 
 PAPER_UNETS = ("improved_unet", "standard_unet")

@@ -60,7 +60,7 @@ def _as_binary(predictions: pd.DataFrame) -> pd.DataFrame:
         p_abnormal=p_abnormal,
         **{"p:normal": 1 - p_abnormal, "p:abnormal": p_abnormal},
     )
-    rest = predictions.filter(["flagged", "x", "y"])
+    rest = predictions.filter(["flagged", "review", "x", "y"])
     return pd.concat([first, rest], axis=1).assign(model_prediction=predictions["prediction"])
 
 
@@ -73,7 +73,7 @@ def open_for_model(model: Model, path: Path, options: DataOptions) -> tuple[Matc
     if model.info.crop:
         options = options.model_copy(update={"crop": model.info.crop})
     matching = match_to_model(model, read_table(path, options))
-    found = survey(matching.table, masks=model.masker is not None)
+    found = survey(matching.table, masks=model.outlines_cells)
     found.require_usable(masks=True)
     table = found.table
     largest = table.rows.loc[table.rows[["width", "height"]].min(axis=1).idxmax()]
@@ -116,7 +116,7 @@ def evaluate_model(model: Model, path: Path, options: DataOptions, out: Path) ->
         masks = mask_rows(model.masker, fresh)
         write_csv(out / "segmentation.csv", masks)
         examples.add_scored_masks(model.masker, fresh, masks)
-    elif model.masker:
+    elif model.masker and model.outlines_cells:
         examples.add_unscored_masks(model.masker, fresh)
     metrics = {
         "cervai": __version__,

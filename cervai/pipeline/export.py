@@ -17,6 +17,7 @@ from cervai.evaluation.paired import paired_differences
 from cervai.files import make_output_folder, write_text
 from cervai.inference import folder as model_folder
 from cervai.inference.export import quantise, write_onnx
+from cervai.inference.framing import classifier_input
 from cervai.inference.masking import network_input
 from cervai.inference.model import Model
 from cervai.pipeline.evaluate import Matching, matched_predictions, open_for_model
@@ -33,10 +34,12 @@ def save_exported(model: Model, folder: Path, examples: Sequence[np.ndarray] | N
     views = examples and [result.view for result in model.run(examples)]
     for name, (network, size) in model_folder.networks(model).items():
         path = folder / f"{name}.onnx"
-        write_onnx(network, (3, size, size), path)
-        if examples and views:
-            seen = examples if name == "segmenter" else views
-            quantise(path, network_input(seen, size, network))
+        write_onnx(network, size, path)
+        # The finder stays in float32, since only the grading's loss is measured.
+        if examples and name == "segmenter":
+            quantise(path, network_input(examples, size, network))
+        elif views and name != "finder":
+            quantise(path, classifier_input(views, network))
     model_folder.describe(model, folder, "onnx-int8" if examples else "onnx")
 
 
@@ -87,7 +90,7 @@ def _losses(before: Model, after: Model, matching: Matching, table: SampleTable)
     pairs: list[list[Statistics]] = [
         [Scores(t, matching.classes, matching.abnormal) for t in tables]
     ]
-    if before.masker and after.masker and table.has_masks:
+    if before.outlines_cells and before.masker and after.masker and table.has_masks:
         pairs.append([_dice(mask_rows(each, table)) for each in (after.masker, before.masker)])
     groups, everyone = table.rows["group"].to_numpy(), np.ones((1, len(table.rows)))
     changed = (tables[0]["prediction"] != tables[1]["prediction"]).sum()

@@ -1,4 +1,4 @@
-"""Settings in layers: `quick`, then a recipe, then the command line."""
+"""Settings in layers: `quick`, what a pipeline changes in it, a recipe, then the command line."""
 
 import difflib
 from collections.abc import Hashable, Iterator, Mapping
@@ -18,13 +18,23 @@ EXPERIMENTS = next(
     p for p in (_PACKAGE / "experiments", _PACKAGE.parent / "experiments") if p.is_dir()
 )
 BYTE_LIMIT = 10**6
-PATHS = ("data.path", "data.masks", "split", "store", "segmenter.data", "segmenter.model")
+PATHS = (
+    "data.path",
+    "data.masks",
+    "data.marks",
+    "split",
+    "store",
+    "segmenter.data",
+    "segmenter.model",
+)
 STRUCTURED = (
     "data.labels",
     "data.abnormal",
     "data.grades",
     "data.mask_values",
+    "data.also",
     "classifier.backbones",
+    "classifier.timm_options",
 )
 
 
@@ -106,7 +116,15 @@ def _read(path: Path, above: tuple[Path, ...] = ()) -> dict[str, Any]:
     return inherited | _flattened(values, f"The recipe {path}: cervai")
 
 
-def load_settings(recipe: str = "quick", overrides: Mapping[str, Any] | None = None) -> Settings:
+def _layers(recipe: str, pipeline: str) -> dict[str, Any]:
+    quick, own = EXPERIMENTS / "quick.yaml", EXPERIMENTS / f"pipelines/{pipeline}.yaml"
+    start = _read(quick) | (_read(own) if own.is_file() else {})
+    return start if (path := find_recipe(recipe)).samefile(quick) else start | _read(path)
+
+
+def load_settings(
+    recipe: str = "quick", overrides: Mapping[str, Any] | None = None, pipeline: str = ""
+) -> Settings:
     given = _flattened(overrides or {}, "cervai")
     for key in STRUCTURED:
         if isinstance(text := given.get(key), str) and text.startswith(("[", "{")):
@@ -117,11 +135,12 @@ def load_settings(recipe: str = "quick", overrides: Mapping[str, Any] | None = N
     elif "data.demo" in given:
         given["data.path"] = None
     nested: dict[str, Any] = {}
-    for key, value in (
-        _read(EXPERIMENTS / "quick.yaml") | _read(find_recipe(recipe)) | given
-    ).items():
+    for key, value in (_layers(recipe, pipeline) | given).items():
         if key in PATHS and isinstance(value, str | Path) and value not in NULLS:
             value = Path(value).expanduser().absolute()
+        if key == "data.also" and value not in NULLS:
+            paths = value.split(",") if isinstance(value, str) else value
+            value = [str(Path(str(path).strip()).expanduser().absolute()) for path in paths]
         section, _, name = key.rpartition(".")
         (nested.setdefault(section, {}) if section else nested)[name] = value
     try:

@@ -13,13 +13,20 @@ from filelock import FileLock, Timeout
 
 from cervai.errors import InputError
 from cervai.files import csv_text, read_json, read_result_csv, write_json, write_text
-from cervai.pipeline.recipes import dump_settings
+from cervai.pipeline.recipes import dump_settings, load_settings
 from cervai.pipeline.settings import Settings
 
-FORMAT = 1
+FORMAT = 2
 STATE = "run.json"
 OWN_FOLDERS = ("stages", "demo-cells")
-RESULTS = ("model", "folds", "figures", "gan", "wandb", "segmentation.csv")
+RESULTS = (
+    "model",
+    "folds",
+    "figures",
+    "gan",
+    "wandb",
+    *(f"{name}.csv" for name in ("segmentation", "finding", "fields", "cases", "lesions")),
+)
 
 
 @contextmanager
@@ -42,12 +49,16 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def _differences(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> Iterator[str]:
+def _differences(
+    old: dict[str, Any], new: dict[str, Any], defaults: dict[str, Any], prefix: str = ""
+) -> Iterator[str]:
+    """A setting that a run of an earlier format lacks was at its default."""
     for name, value in new.items():
-        if isinstance(value, dict):
-            yield from _differences(old.get(name, {}), value, f"{name}.")
-        elif old.get(name) != value:
-            yield f"{prefix}{name} was {old.get(name)}, and is now {value}"
+        was: Any = old.get(name, defaults.get(name))
+        if isinstance(value, dict) and not prefix:
+            yield from _differences(was, value, defaults[name], f"{name}.")
+        elif was != value:
+            yield f"{prefix}{name} was {was}, and is now {value}"
 
 
 @dataclass(frozen=True)
@@ -86,7 +97,7 @@ class RunFolder:
             raise InputError(f"{split} was edited. To use it, add --split {split} and a new --out.")
         if not state["finished"]:
             return False
-        changes = list(_differences(state["recipe"], settings.recipe()))
+        changes = list(_differences(state["recipe"], settings.recipe(), load_settings().recipe()))
         if changes or state["data"] != data_key:
             raise InputError(
                 f"{self.path} holds a different finished run: "

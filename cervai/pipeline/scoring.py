@@ -18,7 +18,7 @@ def prediction_rows(model: Model, table: SampleTable) -> pd.DataFrame:
     """The rows of `predictions.csv`, under the table's index."""
     with progress_bar() as bar:
         results = bar.track(model.run(table.images()), len(table.rows), description="Scoring")
-        predicted = model.table([result.probabilities for result in results])
+        predicted = model.table(results)
     rows = table.rows
     parts = [rows[["image", "group", "label"]], predicted.set_axis(rows.index)]
     return pd.concat([*parts, rows[table.identity[1:]]], axis=1)

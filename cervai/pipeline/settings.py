@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from cervai.data.options import DataOptions
 from cervai.options import Names, Options
@@ -17,6 +17,7 @@ Turns = Annotated[int, Field(ge=1, le=4)]
 class DataSettings(DataOptions):
     path: Path | None = None
     demo: bool = False
+    also: Names = ()
 
 
 class Training(Options):
@@ -32,7 +33,7 @@ class Training(Options):
 class Supervised(Training):
     patience: PositiveInt | None
     augmentation: Literal["none", "turns", "colour", "full"]
-    schedule: Literal["cosine", "constant"]
+    schedule: Literal["cosine", "one_cycle", "constant"]
     weight_decay: NonNegativeFloat
     pretrained: bool
     turns: Turns
@@ -48,6 +49,17 @@ class SegmenterSettings(Supervised):
     learning_rate: PositiveFloat
     data: Path | None = None
     model: Path | None = None
+
+
+class FinderSettings(Supervised):
+    method: Literal["learned", "thresholds"] | None
+    encoder: str
+    width: PositiveInt
+    zoom: float = Field(ge=0.1, le=2)
+    size: NetworkSide
+    learning_rate: PositiveFloat
+    radius: PositiveFloat
+    patches: PositiveInt
 
 
 class GANSettings(Training):
@@ -66,13 +78,20 @@ class GANSettings(Training):
 
 class ClassifierSettings(Supervised):
     backbones: Names = Field(min_length=1)
-    ensemble: Literal["vote", "concat"]
+    ensemble: Literal["vote", "mean", "concat"]
+    head: Literal["linear", "mlp"]
+    neck: Literal["none", "csp", "sppf", "csp_sppf"]
+    timm_options: dict[str, str] | None
     frozen: bool
-    depth: PositiveInt | None
+    depth: NonNegativeInt | None
     tuned_blocks: PositiveInt | None
     size: Side
     learning_rate: PositiveFloat | None
     label_smoothing: float = Field(ge=0, lt=1)
+    loss: Literal["cross_entropy", "focal"]
+    balanced: bool
+    layer_decay: float = Field(gt=0, le=1)
+    drop_path: float = Field(ge=0, lt=1)
     measurements: bool
 
     @property
@@ -87,10 +106,14 @@ class Settings(Options):
     data: DataSettings = DataSettings()
     split: Path | None = None
     folds: int = Field(default=1, ge=1, le=100)
+    test_share: float = Field(default=0.2, ge=0.02, le=0.5)
+    val_share: float = Field(default=0.16, ge=0.02, le=0.4)
     repeats: int = Field(default=1, ge=1, le=100)
     seed: int = Field(default=0, ge=0, lt=2**31)
     sensitivity: float = Field(default=0.95, gt=0, le=1)
+    lesions: Literal["morphology", "learned"] = "morphology"
     gan: GANSettings
+    finder: FinderSettings
     segmenter: SegmenterSettings
     classifier: ClassifierSettings
     store: Path | None = None

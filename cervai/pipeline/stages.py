@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,18 +13,28 @@ from cervai.console import say
 from cervai.data.cache import Cells, DiskArray, Renderer, cache_cells, content_key, write_rows
 from cervai.data.datamodules import BaseDataModule
 from cervai.data.table import SampleTable
+from cervai.data.tiles import cache_tiles
 from cervai.files import read_json, write_json
 from cervai.imaging.views import View, render
 from cervai.inference.folder import load_network, save_weights
+from cervai.inference.framing import framed, transform_in
 from cervai.inference.masking import Masker, in_batches, mask_from_logits
 from cervai.models.classifier import Classifier
+from cervai.models.finder import FinderNetwork
 from cervai.models.segmenter import Segmenter
 from cervai.pipeline.generation import train_gan
-from cervai.pipeline.settings import ClassifierSettings, SegmenterSettings, Settings, Supervised
+from cervai.pipeline.settings import (
+    ClassifierSettings,
+    FinderSettings,
+    SegmenterSettings,
+    Settings,
+    Supervised,
+)
 from cervai.pipeline.training import History, fit
 from cervai.reporting.tracking import Tracker
 from cervai.store import Store
 from cervai.tasks.classification import ClassificationTask
+from cervai.tasks.finding import FindingTask
 from cervai.tasks.segmentation import SegmentationTask
 
 RECORD = "stage.json"
@@ -39,6 +49,7 @@ class Learning:
     train: SampleTable
     val: SampleTable
     classes: list[str]
+    others: tuple["Learning", ...] = ()  # Further datasets, for the classifier.
 
 
 @dataclass(frozen=True)
@@ -76,12 +87,23 @@ def segmentation_task(settings: SegmenterSettings, regions: int) -> Segmentation
 def classification_task(
     settings: ClassifierSettings, classes: list[str], backbones: list[str]
 ) -> ClassificationTask:
-    network = ("size", "depth", "tuned_blocks", "frozen", "pretrained")
-    options = settings.picked(
-        *network, "learning_rate", "weight_decay", "label_smoothing", "schedule"
-    )
-    head: Any = "concat" if settings.ensemble == "concat" else "linear"
+    network = ("size", "depth", "tuned_blocks", "frozen", "pretrained", "neck", "timm_options")
+    rates = ("learning_rate", "layer_decay", "weight_decay", "schedule")
+    options = settings.picked(*network, *rates, "loss", "label_smoothing", "drop_path")
+    head: Any = "concat" if settings.ensemble == "concat" else settings.head
     return ClassificationTask(classes, backbones=backbones, head=head, **options)
+
+
+def finding_task(settings: FinderSettings) -> FindingTask:
+    network = ("encoder", "width", "pretrained")
+    return FindingTask(**settings.picked(*network, "learning_rate", "weight_decay", "schedule"))
+
+
+def _feature_renderer(spec: dict[str, Any], view: Renderer | None) -> Renderer:
+    def render_table(table: SampleTable) -> Iterator[np.ndarray]:
+        return (framed(image, spec) for image in (view.render(table) if view else table.images()))
+
+    return Renderer([view and view.key, transform_in(spec)], render_table)
 
 
 @dataclass
@@ -151,14 +173,21 @@ class Stages:
         make_task: Callable[[], Any],
         settings: Supervised,
         recipe: dict[str, Any],
-        cells: tuple[Cells, Cells],
-        generated: Sequence[Cells],
+        datasets: Sequence[tuple[Cells, Cells]],
+        generated: Sequence[Cells] = (),
     ) -> tuple[Path, dict[str, Any]]:
-        parts: dict[str, Sequence[Cells]] = {"train": [cells[0], *generated], "val": [cells[1]]}
+        parts: dict[str, Sequence[Cells]] = {
+            "train": [
+                *(replace(pair[0], dataset=i) for i, pair in enumerate(datasets)),
+                *generated,
+            ],
+            "val": [val for _, val in datasets],
+        }
 
         def train(work: Path, report: Report) -> dict[str, Any]:
             size, batch = recipe["size"], settings.batch_size
             data = BaseDataModule(parts, self.store, size, batch, settings.augmentation, self.seed)
+            data.balanced = recipe.get("balanced", False)
             task, record = fit(title, make_task, data, settings, work / "last.ckpt", report)
             save_weights(task.network, work / WEIGHTS)
             return record | {"spec": task.network.spec, "generated": sum(map(len, generated))}
@@ -174,21 +203,36 @@ class Stages:
             partial(segmentation_task, settings, len(rows.train.legend or ())),
             settings,
             settings.model_dump(mode="json", exclude={"data", "model", "turns"}),
-            self._cells(rows, settings.size, masks=True),
+            [self._cells(rows, settings.size, masks=True)],
             generated,
         )
         network = load_network(Segmenter, record["spec"], folder / WEIGHTS)
         masker = Masker(network, settings.size, settings.turns)
         return Segmentation(masker, f"{folder.name} {settings.turns}", self.store)
 
+    def find(self, rows: Learning) -> FinderNetwork:
+        settings = self.settings.finder
+        train, val = (
+            cache_tiles(self.store, t, settings.zoom, settings.size) for t in (rows.train, rows.val)
+        )
+        recipe = settings.model_dump(mode="json", exclude={"method", "turns", "radius", "patches"})
+        task = partial(finding_task, settings)
+        folder, record = self._supervised("find", "Finder", task, settings, recipe, [(train, val)])
+        return load_network(FinderNetwork, record["spec"], folder / WEIGHTS)
+
     def classify(
         self, rows: Learning, renderer: Renderer | None, generated: Sequence[Cells]
     ) -> list[Classifier]:
         settings = self.settings.classifier
-        cells = self._cells(rows, settings.size, renderer=renderer)
         recipe = settings.model_dump(mode="json", exclude={"turns", "measurements"})
         members = []
         for backbones in settings.members:
+            spec, view = {"backbones": backbones, "size": settings.size}, renderer
+            if transform_in(spec):
+                view = _feature_renderer(spec, renderer)
+            cells = [
+                self._cells(each, settings.size, renderer=view) for each in (rows, *rows.others)
+            ]
             folder, record = self._supervised(
                 "classify",
                 "Classifier" if len(settings.members) == 1 else f"Classifier {backbones[0]}",

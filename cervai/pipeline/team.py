@@ -119,7 +119,8 @@ def _require_gpus(count: int) -> None:
 def lead_or_help(devices: int | None, pipeline: Callable[[], object]) -> None:
     """Run the pipeline on `devices` local processes, or on those that torchrun has started."""
     if distributed.is_torchelastic_launched():
-        team = Team(*(int(os.environ[n]) for n in ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")))
+        rank, size, local = (int(os.environ[n]) for n in ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"))
+        team = Team(rank, size, local)
         if devices not in (None, team.per_node):
             raise InputError(f"torchrun started {team.per_node} processes. Leave out --devices.")
         _require_gpus(team.per_node)

@@ -166,6 +166,7 @@ def _fit(
     checkpoint: Path,
     report: Callable[[History], None] = lambda history: None,
 ) -> tuple[Any, dict[str, Any]]:
+    hardware.keep_freed_memory()
     seed_torch(data.seed, 0)
     task, members = make_task(), team.current()
     steps = len(data.train_dataloader())
@@ -173,7 +174,7 @@ def _fit(
     epochs = min(settings.epochs, math.ceil((settings.step_budget or 2**62) / steps))
     keeper = Epochs(checkpoint, data.seed, getattr(settings, "patience", None), report)
     display = Display(title, epochs, steps)
-    callbacks = [keeper, display] if members.rank == 0 else [keeper]
+    callbacks: list[Callback] = [keeper, display] if members.rank == 0 else [keeper]
     if members.size == 1 and torch.cuda.is_available():
         if hardware.training_precision() == "bf16-mixed":
             task.capture_steps()

@@ -27,8 +27,12 @@ def thumbnail(pixels: np.ndarray, mask: np.ndarray | None = None) -> str:
     if mask is not None:
         small = Image.fromarray(mask).resize(size, Image.Resampling.NEAREST)
         picture = Image.fromarray(outlined(np.asarray(picture), np.asarray(small)))
+    return jpeg_url(np.asarray(picture))
+
+
+def jpeg_url(pixels: np.ndarray) -> str:
     file = io.BytesIO()
-    picture.save(file, "JPEG", quality=90, subsampling=0)
+    Image.fromarray(pixels).save(file, "JPEG", quality=90, subsampling=0)
     return data_url("image/jpeg", file.getvalue())
 
 
@@ -49,6 +53,10 @@ class Examples:
     mistakes: list[Example] = field(default_factory=list)
     scored_masks: list[Example] = field(default_factory=list)
     unscored_masks: list[Example] = field(default_factory=list)
+    fields: list[Example] = field(default_factory=list)
+    colours: dict[str, tuple[int, int, int]] = field(default_factory=dict)
+    steps: list[Example] = field(default_factory=list)
+    lesions: list[Example] = field(default_factory=list)
 
     def add_mistakes(self, model: Model, table: SampleTable, predictions: pd.DataFrame) -> None:
         """Keep the most confident mistakes of all the folds so far."""

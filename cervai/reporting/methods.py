@@ -1,9 +1,11 @@
 """A methods paragraph, made from the settings and records of the run itself."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
 from cervai.evaluation.intervals import RESAMPLES
+from cervai.models.cervixnet import transform_of
 
 Values = Mapping[str, Any]
 
@@ -22,7 +24,7 @@ LOSSES = {"dice_bce": "Dice plus cross-entropy", "jaccard": "Jaccard"}
 
 
 def methods_paragraph(metrics: Values, recipe: Values, view: str) -> str:
-    stages: dict[str, list[Values]] = {"generate": [], "segment": [], "classify": []}
+    stages: dict[str, list[Values]] = defaultdict(list)
     for record in metrics["stages"]:
         stages[record["stage"]].append(record)
     sentences = [
@@ -30,6 +32,10 @@ def methods_paragraph(metrics: Values, recipe: Values, view: str) -> str:
         f"{metrics['dataset'].replace(': ', ' (', 1)}).",
         _split(metrics, recipe),
     ]
+    if metrics["also"]:
+        sentences.append(f"The classifier also learned from {'; '.join(metrics['also'])}.")
+    if "screening" in metrics:
+        sentences.append(_finder(recipe["finder"], stages["find"], metrics["weak"]))
     if metrics["masks_from"]:
         sentences.append(f"Masks were learned from, and scored on, {metrics['masks_from']}.")
     if metrics["saved_segmenter"]:
@@ -48,6 +54,9 @@ def methods_paragraph(metrics: Values, recipe: Values, view: str) -> str:
             "Its answer was blended with a logistic regression on measurements of the predicted "
             f"cell and nucleus, whose weight ({_span(shares)}) was chosen on validation rows."
         )
+    if lesions := metrics["models"][0]["lesions"]:
+        source = "the segmenter" if lesions == "learned" else "dilation minus erosion"
+        sentences.append(f"On images called abnormal, {source} marked the lesion pixels.")
     fitted = "The temperature"
     if metrics["abnormal"]:
         sentences.append(f"These classes counted as abnormal: {', '.join(metrics['abnormal'])}.")
@@ -78,7 +87,9 @@ def _split(metrics: Values, recipe: Values) -> str:
         if carved := metrics["carved_roles"]:
             how += f", with {' and '.join(carved)} rows taken by group from its training rows"
     else:
-        parts = f"into {metrics['folds']} folds" if metrics["folds"] > 1 else "about 64/16/20"
+        val, test = (round(100 * recipe[f"{role}_share"]) for role in ("val", "test"))
+        shares = f"about {100 - val - test}/{val}/{test}"
+        parts = f"into {metrics['folds']} folds" if metrics["folds"] > 1 else shares
         how = f"The data were split by group, stratified by class, {parts} (seed {recipe['seed']})"
     refits = ", and every stage was refitted in each fold" if metrics["folds"] > 1 else ""
     seeds = f" Training was repeated with {metrics['repeats']} seeds." * (metrics["repeats"] > 1)
@@ -111,6 +122,18 @@ def _start(settings: Values) -> str:
     return "pretrained" if settings["pretrained"] else "from random weights"
 
 
+def _finder(settings: Values, records: list[Values], weak: bool) -> str:
+    matched = f"Found and marked cells were matched one to one within {settings['radius']:g} px."
+    if not records:
+        labels = "Patches took their whole image's label (weak labels)." if weak else matched
+        return f"Cells were cut out by three thresholds on saturation, and a watershed. {labels}"
+    return (
+        f"The cell finder (a feature pyramid on {settings['encoder']}, {_start(settings)}) learned "
+        f"from tiles of fields at {settings['zoom']:g} times their size for {_epochs(records)}, "
+        f"and its threshold was chosen by F1 on validation fields. {matched}"
+    )
+
+
 def _segmenter(settings: Values, records: list[Values]) -> str:
     name = settings["architecture"]
     if name in ("improved_unet", "standard_unet"):
@@ -126,9 +149,27 @@ def _classifier(settings: Values, records: list[Values], view: str, blocks: int)
     if settings["ensemble"] == "concat":
         network = f"a dense head on the concatenated feature maps of {network}"
     elif len(settings["backbones"]) > 1:
-        network = f"a majority vote of {network}"
+        network = (
+            f"{'the mean' if settings['ensemble'] == 'mean' else 'a majority vote'} of {network}"
+        )
     if blocks and blocks == settings["depth"]:
         network += f", the transformer cut to its first {blocks} blocks"
+    if settings["neck"] != "none":
+        network += f", followed by {settings['neck'].upper().replace('_', ' and ')}"
+    extras = {
+        "an MLP head": settings["head"] == "mlp",
+        "focal loss": settings["loss"] == "focal",
+        "balanced sampling": settings["balanced"],
+        f"layer decay {settings['layer_decay']:g}": blocks and settings["layer_decay"] < 1,
+        f"drop path {settings['drop_path']:g}": settings["drop_path"],
+    }
+    network += "".join(f", {text}" for text, used in extras.items() if used)
+    if all(map(transform_of, settings["backbones"])):
+        return (
+            f"The classifier ({network}; from random weights) saw denoised colour, "
+            f"{transform_of(settings['backbones'][0])}, LBP, LTP, GLCM and contourlet maps of "
+            f"{VIEWS[view]}. It {_training(settings, records)}."
+        )
     state = "frozen" if settings["frozen"] else "all weights trained"
     tuned = settings["tuned_blocks"]
     if tuned and tuned < blocks and settings["pretrained"] and not settings["frozen"]:

@@ -15,10 +15,13 @@ from cervai.data.table import SampleTable
 from cervai.evaluation.classification import Scores
 from cervai.files import write_text
 from cervai.imaging.reading import read_image
+from cervai.inference.model import ModelInfo
 from cervai.reporting import figures, wording
 from cervai.reporting.examples import Example, Examples, data_url, thumbnail
+from cervai.reporting.overlays import class_colours
 
 MOST_SHOWN = 60
+MOST_LISTED = 1000
 COPIES_SHOWN = 8
 
 _TEMPLATES = Environment(
@@ -100,6 +103,30 @@ def write_comparison_page(
         differences=differences,
         verdicts=verdicts,
         note=note,
+    )
+
+
+def write_screening_page(
+    folder: Path,
+    info: ModelInfo,
+    images: pd.DataFrame,
+    errors: pd.DataFrame,
+    overlays: list[Example],
+    gallery: list[Example],
+) -> None:
+    """Inadequate images come first, since they need a new sample."""
+    ranked = images.sort_values("score", ascending=False, na_position="first").head(MOST_LISTED)
+    _write(
+        "screening.html",
+        folder,
+        info=info,
+        synthetic=info.synthetic,
+        images=ranked.assign(score=ranked["score"].map(wording.number)),
+        hidden=len(images) - len(ranked),
+        errors=errors.head(MOST_LISTED),
+        colours=class_colours(info.classes, info.abnormal),
+        overlays=overlays,
+        gallery=gallery,
     )
 
 

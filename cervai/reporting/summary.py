@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from cervai.console import say
-from cervai.reporting.wording import SYNTHETIC, score_lines
+from cervai.reporting.wording import SYNTHETIC, WEAK, score_lines
 
 FILES = ("report.html", "predictions.csv", "segmentation.csv", "metrics.json", "model", "gan")
 
@@ -17,6 +17,8 @@ def print_summary(metrics: Mapping[str, Any], folder: Path) -> None:
     )
     if metrics["synthetic"]:
         say(f"  {SYNTHETIC}")
+    if metrics.get("weak"):
+        say(f"  {WEAK}")
     for name, score in score_lines(metrics, headline=True):
         say(f"  {name:<30}{score}")
     for name in FILES:

@@ -5,6 +5,10 @@ from typing import Any
 
 DISCLAIMER = "cervai is a research tool, not a medical device."
 SYNTHETIC = "Synthetic demo cells: these scores show that the code runs, not that it is accurate."
+WEAK = (
+    "Weak labels: each cell took its whole image's label, so scores for cells say only how well "
+    "a patch gives away its image's class."
+)
 
 METRICS = {
     "accuracy": "Accuracy",
@@ -30,8 +34,41 @@ METRICS = {
     "pixel_accuracy": "Pixel accuracy",
     "pixel_precision": "Pixel precision",
     "pixel_recall": "Pixel recall",
+    "finding_precision": "Cell finding, precision",
+    "finding_recall": "Cell finding, recall",
+    "finding_f1": "Cell finding, F1",
+    "abnormal_found": "Abnormal cells found",
+    "chain_sensitivity": "Whole chain, sensitivity",
+    "chain_specificity": "Whole chain, specificity",
+    "chain_precision": "Whole chain, precision",
+    "field_auroc": "AUROC of whole fields",
+    "hcdi": "HCDI (healthy images recalled)",
+    "ccdi": "CCDI (abnormal images recalled)",
+    "di": "DI (their mean)",
+    "case_accuracy": "Accuracy by case",
+    "case_auroc": "AUROC by case",
+    "case_sensitivity": "Sensitivity by case",
+    "case_specificity": "Specificity by case",
+    "lesion_sensitivity": "Lesion pixels, sensitivity",
+    "lesion_specificity": "Lesion pixels, specificity",
+    "lesion_accuracy": "Lesion pixels, accuracy",
+    "lesion_dice": "Lesion pixels, Dice",
 }
-HEADLINE = ("accuracy", "macro_f1", "binary_accuracy", "auroc", "dice_cell", "dice_nucleus")
+HEADLINE = (
+    "accuracy",
+    "macro_f1",
+    "binary_accuracy",
+    "auroc",
+    "dice_cell",
+    "dice_nucleus",
+    "finding_f1",
+    "chain_sensitivity",
+    "field_auroc",
+    "di",
+    "case_accuracy",
+    "case_auroc",
+    "lesion_dice",
+)
 
 
 def number(value: float | None, form: str = ".3f") -> str:
@@ -49,6 +86,7 @@ def with_interval(estimate: Mapping[str, Any]) -> str:
 def all_scores(metrics: Mapping[str, Any]) -> dict[str, Any]:
     """A run's overall scores, in the order of `METRICS`."""
     found = metrics["classification"] | (metrics["segmentation"] or {})
+    found |= metrics.get("screening", {}) | metrics.get("cervigram", {})
     return {name: found[name] for name in METRICS if name in found}
 
 

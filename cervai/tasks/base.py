@@ -14,7 +14,7 @@ from cervai.data.loading import Batch
 from cervai.errors import InputError
 from cervai.tasks.capture import CapturedStep, Scores
 
-Schedule = Literal["cosine", "constant"]
+Schedule = Literal["cosine", "one_cycle", "constant"]
 WARM_UP = 0.1
 
 
@@ -60,7 +60,7 @@ class Task(LightningModule):
             self._captured = CapturedStep(partial(self.whole_step, optimiser), optimiser)
         losses = self._captured(batch)
         for schedule in self.trainer.lr_scheduler_configs:
-            schedule.scheduler.step()
+            self.lr_scheduler_step(schedule.scheduler, None)
         return losses
 
     def whole_step(
@@ -124,10 +124,13 @@ class Task(LightningModule):
             return optimiser
         steps = self.trainer.estimated_stepping_batches
         if not math.isfinite(steps) or steps < 1:
-            raise InputError("The cosine schedule needs an end. Set --trainer.max_epochs.")
+            raise InputError(f"The {kind} schedule needs an end. Set --trainer.max_epochs.")
 
         def factor(step: int) -> float:
             rising = (step + 1) / (WARM_UP * steps + 1)
+            if kind == "one_cycle":  # From a tenth of the peak, and down to a hundredth.
+                falling = min(1, max(0, step / steps - WARM_UP) / (1 - WARM_UP))
+                return min(0.1 + 0.9 * rising, 0.01 + 0.99 * (1 + math.cos(math.pi * falling)) / 2)
             return min(rising, (1 + math.cos(math.pi * min(step / steps, 1))) / 2)
 
         scheduler = torch.optim.lr_scheduler.LambdaLR(optimiser, factor)

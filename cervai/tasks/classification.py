@@ -1,7 +1,8 @@
 """Learning to name a cell's class."""
 
 import hashlib
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, Literal, cast
 
 import torch
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
@@ -9,12 +10,16 @@ from torch import Tensor
 from torch.nn import functional
 
 from cervai.data.loading import Batch
+from cervai.errors import InputError
 from cervai.models.backbone import Backbone
+from cervai.models.caspnet import Neck
 from cervai.models.classifier import Classifier, Head
 from cervai.models.tensors import as_input
 from cervai.tasks.base import Schedule, Task
 from cervai.tasks.capture import Scores
 
+Loss = Literal["cross_entropy", "focal"]
+FOCUS = 2
 HEAD_RATE = 1e-3
 TRANSFORMER_RATE = 3e-5
 
@@ -25,12 +30,16 @@ class ClassificationTask(Task):
     Args:
         classes: The class names, in the order of the outputs.
         size: The images' side in pixels.
-        backbones: timm names.
-        head: linear, or the paper's concat.
+        backbones: timm names, or hf-hub:OWNER/NAME.
+        head: linear, mlp, or the paper's concat.
         depth: How many blocks of a vision transformer to keep. Null keeps all.
         tuned_blocks: How many of its last blocks to train, if pretrained. Null trains everything.
         frozen: Train only the head, on features that are computed once.
         learning_rate: Null chooses by the kind of backbone.
+        neck: CASPNet's blocks, between the backbone and the head.
+        layer_decay: Each block of a vision transformer learns this much slower than the next.
+        drop_path: The share of residual branches that training skips, at the last block.
+        timm_options: Further arguments for timm.create_model.
     """
 
     gradient_limit = 1.0
@@ -49,10 +58,28 @@ class ClassificationTask(Task):
         weight_decay: float = 0.05,
         label_smoothing: float = 0.05,
         schedule: Schedule = "cosine",
+        neck: Neck = "none",
+        loss: Loss = "cross_entropy",
+        layer_decay: float = 1.0,
+        drop_path: float = 0.0,
+        timm_options: dict[str, str] | None = None,
     ) -> None:
         super().__init__()
+        if frozen and neck != "none":
+            raise InputError("A neck must be trained, so it cannot be frozen. Choose one of them.")
         self.save_hyperparameters()
-        self.network = Classifier(len(classes), backbones, size, head, depth, pretrained)
+        self.network = Classifier(
+            len(classes),
+            backbones,
+            size,
+            head,
+            depth,
+            pretrained,
+            neck,
+            None,
+            timm_options,
+            drop_path,
+        )
         self.network.to(memory_format=torch.channels_last)
         self.network.backbones.requires_grad_(not frozen).train(not frozen)
         for backbone in self.network.modules():
@@ -94,7 +121,10 @@ class ClassificationTask(Task):
 
     def _loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         smoothing = self.hparams["label_smoothing"]
-        return functional.cross_entropy(logits, labels, label_smoothing=smoothing)
+        each = functional.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
+        if self.hparams["loss"] == "focal":
+            each = each * (1 - logits.softmax(dim=1).gather(1, labels[:, None])[:, 0]) ** FOCUS
+        return each.mean()
 
     def losses(self, batch: Batch) -> Scores:
         return {"loss": self._loss(self._logits(batch), batch["label"])}
@@ -104,12 +134,25 @@ class ClassificationTask(Task):
         accuracy = (logits.argmax(dim=1) == labels).float().mean()
         return {"loss": self._loss(logits, labels), "accuracy": accuracy}
 
+    def _trunk_groups(self, rate: float) -> list[dict[str, Any]]:
+        backbones = cast(Iterable[Backbone], self.network.backbones)
+        if (decay := self.hparams["layer_decay"]) == 1:
+            return [{"params": [w for b in backbones for w in b.trunk.parameters()], "lr": rate}]
+        return [
+            {"params": weights, "lr": rate * decay**level}
+            for backbone in backbones
+            for level, weights in enumerate(backbone.levels())
+        ]
+
     def configure_optimizers(self) -> OptimizerLRScheduler:
-        given = self.hparams["learning_rate"]
-        groups = [{"params": self.network.head.parameters(), "lr": given or HEAD_RATE}]
+        given, backbones = self.hparams["learning_rate"], self.network.backbones
+        necks = [w for each in cast(Iterable[Backbone], backbones) for w in each.neck.parameters()]
+        groups: list[dict[str, Any]] = [
+            {"params": [*self.network.head.parameters(), *necks], "lr": given or HEAD_RATE}
+        ]
         if not self.hparams["frozen"]:
             rate = TRANSFORMER_RATE if self.network.has_transformer else HEAD_RATE
             groups[0]["lr"] = max(given or 0, HEAD_RATE)
-            groups.append({"params": self.network.backbones.parameters(), "lr": given or rate})
+            groups += self._trunk_groups(given or rate)
         optimiser = self.optimiser(groups, weight_decay=self.hparams["weight_decay"])
         return self.scheduled(optimiser, self.hparams["schedule"])

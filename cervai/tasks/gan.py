@@ -129,8 +129,8 @@ class GANTask(Task):
     def _follow_generator(self) -> None:
         self.steps += 1
         rate = (10 / (self.steps + 10)).clamp(min=AVERAGING)
-        means, news = (list(net.parameters()) for net in (self.average, self.generator))
-        gaps = torch._foreach_sub(news, means)
+        means: list[Tensor] = [*self.average.parameters()]
+        gaps = torch._foreach_sub(tuple(self.generator.parameters()), means)
         torch._foreach_mul_(gaps, rate)
         torch._foreach_add_(means, gaps)
         torch._foreach_copy_(list(self.average.buffers()), list(self.generator.buffers()))

@@ -56,9 +56,9 @@ def test_processes_share_out_the_batches_of_one(dataset, batch, processes):
 
 def test_balanced_draws_even_out_the_classes(dataset):
     cells = dataset("none")
-    cells.labels = (np.arange(120) < 6).astype(int)
+    cells.strata = (np.arange(120) < 6).astype(int)
     draws = [d for epoch in range(9) for d in EpochDraws(cells, 8, lambda e=epoch: e, True)]
-    assert cells.labels[np.array(draws) % 120].mean() == pytest.approx(0.5, abs=0.05)
+    assert cells.strata[np.array(draws) % 120].mean() == pytest.approx(0.5, abs=0.05)
     assert len(set(draws)) == len(draws)
 
 

@@ -8,8 +8,8 @@ import pytest
 from cervai.data.datamodules import BaseDataModule
 from cervai.data.demo import write_demo
 from cervai.imaging.masks import read_codes
+from cervai.pipeline.preparation import prepare
 from cervai.pipeline.recipes import load_settings
-from cervai.pipeline.study import prepare
 from cervai.pipeline.variants import VARIANTS
 from tests.helpers import cell, pipeline, save, table
 
@@ -58,7 +58,7 @@ def test_test_rows_reach_nothing_in_the_model_folder(demo, all_runs, tmp_path):
     repaint(data, split["image"][split["role"] == "test"])
     assert pipeline("res_dcgan_roi", data, tmp_path / "run") == 0
     files = [path for path in (tmp_path / "run/model").iterdir() if path.name != "README.md"]
-    assert len(files) == 4
+    assert len(files) == 5
     for path in files:
         assert path.read_bytes() == (all_runs / "res_dcgan_roi/model" / path.name).read_bytes()
 

@@ -10,7 +10,16 @@ from cervai.data.labels import apply_scheme
 from cervai.data.listing import is_image, list_files
 from cervai.data.options import DataOptions
 from cervai.data.pairing import with_masks
-from cervai.data.readers import cric, folders, herlev, manifest, mendeley, mobileodt, sipakmed
+from cervai.data.readers import (
+    annotated,
+    cric,
+    folders,
+    herlev,
+    manifest,
+    mendeley,
+    mobileodt,
+    sipakmed,
+)
 from cervai.data.readers.common import Reader, Source
 from cervai.data.sheets import ROLES, SHEET_SUFFIXES, NoHeaderError
 from cervai.data.table import SAMPLE_LIMIT, SampleTable
@@ -64,8 +73,16 @@ def _read_folder(source: Source, reader: Reader | None) -> SampleTable:
         if table := reader(source):
             return _with_found_masks(table, source)
         raise InputError(f"{source.root} is not in this dataset's layout; see docs/data.md.")
+    if source.options.marks and (table := annotated.read(source)):
+        return table
     listed = manifest.read(source)
     tables = [table for read in PUBLIC if (table := read(source))]
+    if (
+        not (listed or tables)
+        and _marks_are_the_labels(source)
+        and (table := annotated.read(source))
+    ):
+        return table
     if listed:
         # A manifest over a public dataset's files is the user's own view of them.
         images = set(listed.rows["image"])
@@ -76,10 +93,18 @@ def _read_folder(source: Source, reader: Reader | None) -> SampleTable:
     if tables:
         return listed or _with_found_masks(tables[0], source)
     if table := folders.read(source):
+        if any(file.suffix.lower() == ".geojson" for file in source.files):
+            note = "The folders are the classes. To use the GeoJSON files, give --data.marks."
+            table = table.with_note(note)
         for path in manifest.candidates(source):
             table = table.with_note(f"{path} is not used, as it has no columns image and label.")
         return _with_found_masks(table, source)
     raise InputError(f"{source.root} holds no labelled images. {LAYOUTS}")
+
+
+def _marks_are_the_labels(source: Source) -> bool:
+    """With images in several folders, those could as well be the classes."""
+    return len({image.parent for image in source.images}) == 1
 
 
 def _with_folder_roles(table: SampleTable, options: DataOptions) -> SampleTable:
@@ -113,7 +138,7 @@ def _with_options(table: SampleTable, options: DataOptions) -> SampleTable:
     if "x" in table.rows:
         table = replace(table, crop=options.crop, unit="cells")
     ungrouped = table.rows.drop_duplicates("image")["group"].is_unique
-    if ungrouped and table.name in (manifest.NAME, folders.NAME):
+    if ungrouped and table.name in (manifest.NAME, folders.NAME, annotated.NAME):
         return table.with_note(
             "Each image is its own group. If several come from one patient or slide, the split "
             "can leak: give a group column or --data.group_pattern."

@@ -26,6 +26,8 @@ GROUP_COLUMNS = [
 def read_file(path: Path, options: DataOptions) -> SampleTable:
     sheet = sheets.with_places(path, sheets.read_sheet(path, REQUIRED))
     rows = sheet.filter(["image", "label", "mask", "x", "y"]).assign(group=sheet["image"])
+    if "extracted" in sheet and "x" in rows:
+        rows["extracted"] = sheet["extracted"].str.lower() == "true"
     notes = []
     if column := _group_column(path, sheet, options):
         sheets.require_filled(path, sheet, [column])

@@ -1,0 +1,143 @@
+"""Finding the cells of a field or slide, a tile at a time. A cell belongs to exactly one tile.
+
+Places are in the model's pixels: those of the scan, times the `scale` that brings it to the
+magnification that the model was trained at.
+"""
+
+import math
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from cervai import hardware
+from cervai.imaging.extractor import extract_cells
+from cervai.imaging.slides import Scan
+from cervai.models.finder import STRIDE
+from cervai.models.tensors import as_input
+
+Box = tuple[int, int, int, int]
+TILE = 2048
+ALIGNMENT = 32
+MARGIN = 160  # Further than the network sees, in its own pixels.
+PEAK_SIDE = 5
+PAPER_MARGIN = 128
+PATCH_SIDES = (16, 512)
+
+
+@dataclass(frozen=True)
+class Cell:
+    """`side` is that of the square to grade, where the finder settles it."""
+
+    x: int
+    y: int
+    confidence: float = math.nan
+    side: int | None = None
+    outline: np.ndarray | None = None
+
+
+def _boxes(width: int, height: int, step: int) -> list[Box]:
+    return [
+        (x, y, min(x + step, width), min(y + step, height))
+        for y, x in product(range(0, height, step), range(0, width, step))
+    ]
+
+
+def _widened(box: Box, margin: int, width: int, height: int) -> Box:
+    left, top = max(0, box[0] - margin), max(0, box[1] - margin)
+    return left, top, min(width, box[2] + margin) - left, min(height, box[3] + margin) - top
+
+
+def _is_blank(scan: Scan, box: Box, scale: float) -> bool:
+    return scan.is_blank(box[0], box[1], box[2] - box[0], box[3] - box[1], scale)
+
+
+@dataclass(frozen=True)
+class LearnedFinder:
+    """The network sees the model's pixels times `zoom`. Peaks from `threshold` up are cells."""
+
+    network: Any
+    zoom: float
+    turns: int
+    threshold: float
+
+    def tiles(self, scan: Scan, scale: float, side: int = TILE) -> list[Box]:
+        step = ALIGNMENT * max(1, round(side * self.zoom / ALIGNMENT))
+        return _boxes(*scan.scaled_size(scale * self.zoom), step)
+
+    def find(self, scan: Scan, scale: float, tile: Box) -> list[Cell]:
+        size = scan.scaled_size(scale := scale * self.zoom)
+        if _is_blank(scan, tile, scale):
+            return []
+        # Windows are aligned alike, and end with the image or beyond the network's sight.
+        right, bottom, *bounds = (n + -n % ALIGNMENT for n in (*tile[2:], *size))
+        left, top, width, height = _widened((tile[0], tile[1], right, bottom), MARGIN, *bounds)
+        heat = self._heat(scan.read(left, top, width, height, scale))
+        places, centres, heights = _peaks(heat, self.threshold)
+        places = places * STRIDE + (left, top)
+        owned = ((places >= tile[:2]) & (places < tile[2:])).all(axis=1)
+        centres = ((centres + 0.5) * STRIDE + (left, top)).clip(0, np.array(size) - 0.5)
+        points = np.floor(centres / self.zoom).astype(int)[owned].tolist()
+        return [
+            Cell(x, y, peak) for (x, y), peak in zip(points, heights[owned].tolist(), strict=True)
+        ]
+
+    @hardware.predicting()
+    def _heat(self, pixels: np.ndarray) -> Tensor:
+        inputs = torch.from_numpy(pixels)[None]
+        inputs = as_input(inputs.to(next(self.network.parameters(), inputs).device))
+        flips = [(), (2, 3), (2,), (3,)][: self.turns]
+        maps = [self.network(inputs.flip(axes)).flip(axes).sigmoid() for axes in flips]
+        return torch.cat(maps).mean(dim=0).cpu()
+
+
+def _peaks(heat: Tensor, threshold: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each peak's place and finer centre, both as x, y, and its height."""
+    _, highest = functional.max_pool2d(heat, PEAK_SIDE, 1, PEAK_SIDE // 2, return_indices=True)
+    own = highest == torch.arange(heat.numel()).view_as(heat)
+    _, rows, columns = torch.nonzero(own & (heat >= threshold)).numpy().T
+    padded, offsets = np.pad(heat[0].numpy(), 1, "edge"), np.arange(3)
+    around = padded[rows[:, None, None] + offsets[:, None], columns[:, None, None] + offsets] ** 2
+    shifts = np.stack([around.sum(axis=axis) @ (offsets - 1) for axis in (1, 2)], axis=1)
+    places = np.stack([columns, rows], axis=1)
+    return (
+        places,
+        places + shifts / around.sum(axis=(1, 2))[:, None],
+        heat[0, rows, columns].numpy(),
+    )
+
+
+@dataclass(frozen=True)
+class ThresholdFinder:
+    """The paper's extractor. Its thresholds depend on all that it sees, so its tiles are fixed."""
+
+    def tiles(self, scan: Scan, scale: float, side: int = TILE) -> list[Box]:
+        return _boxes(*scan.scaled_size(scale), TILE)
+
+    def find(self, scan: Scan, scale: float, tile: Box) -> list[Cell]:
+        if _is_blank(scan, tile, scale):
+            return []
+        left, top, width, height = _widened(tile, PAPER_MARGIN, *scan.scaled_size(scale))
+        return [
+            Cell(
+                x,
+                y,
+                side=int(np.clip(np.ptp(found.outline, axis=0).max(), *PATCH_SIDES)),
+                outline=found.outline + np.array([left, top]),
+            )
+            for found in extract_cells(scan.read(left, top, width, height, scale))
+            if tile[0] <= (x := found.x + left) < tile[2]
+            and tile[1] <= (y := found.y + top) < tile[3]
+        ]
+
+
+Finder = LearnedFinder | ThresholdFinder
+
+
+def find_all(finder: Finder, scan: Scan) -> list[Cell]:
+    """In a field at the model's own magnification."""
+    return [cell for tile in finder.tiles(scan, 1) for cell in finder.find(scan, 1, tile)]

@@ -1,0 +1,55 @@
+"""The cell finder: a field to a map of how likely each place is a marked nucleus."""
+
+from typing import Any
+
+import timm
+from torch import Tensor, nn
+from torch.nn import functional
+
+from cervai.errors import InputError
+from cervai.models.backbone import Normalise
+from cervai.models.sources import fetching_weights, timm_configuration
+
+STRIDE = 2  # Input pixels to a place of the map.
+LEVELS = (4, 8, 16)
+RARITY = -5.0
+
+
+def _smoothing(width: int) -> nn.Sequential:
+    convolution = nn.Conv2d(width, width, 3, padding=1, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(width), nn.ReLU(inplace=True))
+
+
+class FinderNetwork(nn.Module):
+    """A feature pyramid that sees only so far, so that a tile's answer is that of the whole."""
+
+    def __init__(
+        self, encoder: str = "resnet18.a1_in1k", width: int = 48, pretrained: bool = True
+    ) -> None:
+        super().__init__()
+        self.spec: dict[str, Any] = {"encoder": encoder, "width": width}
+        configuration = timm_configuration(encoder)
+        self.normalise = Normalise(configuration.mean, configuration.std)
+        self.encoder: Any
+        with fetching_weights(encoder, pretrained):
+            self.encoder = timm.create_model(
+                encoder, pretrained, features_only=True, out_indices=(1, 2, 3)
+            )
+        if tuple(self.encoder.feature_info.reduction()) != LEVELS:
+            raise InputError(f"{encoder} does not suit the finder. Choose a ResNet or MobileNetV2.")
+        channels = self.encoder.feature_info.channels()
+        self.laterals = nn.ModuleList(nn.Conv2d(count, width, 1) for count in channels)
+        self.smoothings = nn.ModuleList(_smoothing(width) for _ in LEVELS[1:])
+        self.factor = LEVELS[0] // STRIDE
+        self.output = nn.Conv2d(width, self.factor**2, 3, padding=1)
+        nn.init.constant_(self.output.bias, RARITY)  # type: ignore[arg-type]
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Logits. The images' sides are multiples of 16."""
+        levels = self.encoder(self.normalise(images))
+        *finer, maps = (
+            lateral(level) for lateral, level in zip(self.laterals, levels, strict=True)
+        )
+        for smoothing in self.smoothings:
+            maps = smoothing(finer.pop() + functional.interpolate(maps, scale_factor=2))
+        return functional.pixel_shuffle(self.output(maps), self.factor)

@@ -1,0 +1,188 @@
+"""From settings to a study: reading, checking and splitting every dataset that a run uses."""
+
+import hashlib
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from cervai.console import say
+from cervai.data.audit import audit, findings
+from cervai.data.labels import as_binary, require_abnormal
+from cervai.data.options import DataOptions
+from cervai.data.readers import read_table
+from cervai.data.splits import Shares, Split, make_split, read_split, thin_classes
+from cervai.data.survey import survey
+from cervai.data.table import SampleTable
+from cervai.errors import InputError, listing
+from cervai.inference.folder import SEGMENTER, find_model, load_model
+from cervai.pipeline.finders import is_learned
+from cervai.pipeline.settings import Settings
+from cervai.pipeline.study import Cohort, Study
+from cervai.pipeline.variants import Variant
+
+# Pairs of class names that, for photographs, say which is abnormal.
+VERDICTS = (("low", "high"), ("healthy", "cancer"), ("negative", "positive"))
+
+
+def prepare(settings: Settings, variants: Sequence[Variant], path: Path) -> Study:
+    table, subject = read_table(path, settings.data), variants[0].subject
+    if subject == "cervigrams" and table.abnormal is None:
+        table = _with_verdict(table)
+    if settings.data.also:
+        table = as_binary(table)
+    if set(require_abnormal(table)) == set(table.classes):
+        note = "No class is normal, so there are no normal/abnormal scores."
+        table = replace(table, abnormal=()).with_note(note)
+    if len(table.classes) < 2:
+        raise InputError(
+            f"{path} has only the class {table.classes[0]}, and a classifier needs two. "
+            "Give the folder that holds all the class folders."
+        )
+    segments = any(variant.segments for variant in variants)
+    borrowed = settings.segmenter.data or settings.segmenter.model
+    if segments:
+        _check_mask_settings(settings, variants, table)
+    _check_subject(settings, subject, table)
+    lesions = subject == "cervigrams" and bool(table.abnormal)
+    found = survey(table, masks=lesions or (segments and not borrowed), lesions=lesions)
+    found.require_usable(masks=True)
+    report = audit(found)
+    say("\n  ".join([found.table.describe(), *findings(report)]))
+    study = Study(Cohort(found, _split(found.table, settings)), report)
+    study = replace(study, others=tuple(_other(Path(p), settings) for p in settings.data.also))
+    for fold in study.cohort.split.folds:
+        rows = study.learning(fold)
+        if (
+            lesions
+            and settings.lesions == "learned"
+            and not (rows.train.has_masks and rows.val.has_masks)
+        ):
+            raise InputError(
+                f"Fold {fold} lacks training or validation images with a mask to learn lesions "
+                "from. Add masks, or set --lesions morphology."
+            )
+    if segments and settings.segmenter.data:
+        study = replace(study, lender=_lender(settings.segmenter.data, settings))
+        for fold in study.cohort.split.folds:
+            study.mask_source(fold)
+    if segments and settings.segmenter.model:
+        study = _with_saved_segmenter(study, settings.segmenter.model)
+    return study
+
+
+def _with_verdict(table: SampleTable) -> SampleTable:
+    names = {name.casefold(): name for name in table.classes}
+    for healthy, sick in VERDICTS:
+        if set(names) == {healthy, sick}:
+            table = replace(
+                table, abnormal=(names[sick],), grades={names[healthy]: 0, names[sick]: 1}
+            )
+            return table.with_note(f"The class {names[sick]} counts as abnormal.")
+    return table
+
+
+def _check_subject(settings: Settings, subject: str, table: SampleTable) -> None:
+    if subject != "cells" and settings.data.also:
+        raise InputError("data.also is for cropped or marked cells. Leave it out in this pipeline.")
+    if subject == "cervigrams" and table.crop:
+        raise InputError(f"{table.root} marks cells in fields. Use `screening` or `baseline`.")
+    if subject != "fields":
+        return
+    is_learned(settings.finder, table)
+    if not table.abnormal:
+        raise InputError("Screening needs normal and abnormal classes. Give --data.abnormal A,B.")
+    if table.unit == "cells" and not table.crop:
+        raise InputError(f"{table.root} holds cropped cells, not fields. Use `baseline` or `roi`.")
+
+
+def _other(path: Path, settings: Settings) -> Cohort:
+    """A further dataset to learn from. It is never tested, so its test rows train too."""
+    try:
+        found = survey(as_binary(read_table(path, DataOptions(crop=settings.data.crop))), False)
+        found.require_usable(masks=False)
+        split = make_split(found.table, seed=settings.seed)
+    except InputError as error:
+        raise InputError(f"data.also {path}: {error}") from error
+    say(f"Also learning from {found.table.describe()}")
+    return Cohort(found, replace(split, roles=split.roles.replace("test", "train")))
+
+
+def _split(table: SampleTable, settings: Settings) -> Split:
+    shares = Shares(settings.test_share, settings.val_share)
+    if settings.split is None:
+        return make_split(table, settings.folds, settings.seed, shares)
+    split = read_split(table, settings.split, settings.seed, shares)
+    if settings.folds not in (1, len(split.folds)):
+        raise InputError(f"{settings.split} has {len(split.folds)} folds. Leave out --folds.")
+    for note in split.table.notes[len(table.notes) :]:
+        say(f"  {note}")
+    return split
+
+
+def _check_mask_settings(
+    settings: Settings, variants: Sequence[Variant], table: SampleTable
+) -> None:
+    data, model = settings.segmenter.data, settings.segmenter.model
+    if data and model:
+        raise InputError("Give either --segmenter.data or --segmenter.model, not both.")
+    if not (data or model or table.has_masks):
+        raise InputError(
+            f"{table.root} has no masks to train on. Borrow them with "
+            "--segmenter.data DATASET, use a trained one with --segmenter.model MODEL, "
+            "or run `baseline`."
+        )
+    if model and (feeding := [v.name for v in variants if v.gan_feeds == "segmenter"]):
+        raise InputError(
+            f"{feeding[0]} trains its segmenter on generated cells, so it cannot use a saved one. "
+            "Give --segmenter.data DATASET, or run `normal` or `roi`."
+        )
+
+
+def _lender(path: Path, settings: Settings) -> Cohort:
+    options = DataOptions(
+        **settings.data.model_dump(include={"mask_values", "crop", "given_split"})
+    )
+    table = read_table(path, options)
+    if not table.has_masks:
+        raise InputError(f"{path} has no masks. Give --segmenter.data a dataset that has them.")
+    # Grouped the same way, the same names mean the same patients. Other sets keep their groups.
+    for name in ("group_column", "group_pattern"):
+        if value := getattr(settings.data, name):
+            with suppress(InputError):
+                table = read_table(path, options.model_copy(update={name: value}))
+    found = survey(table)
+    found.require_usable(masks=True)
+    say(f"Masks from {found.table.describe()}")
+    table = found.table
+    if thin_classes(table.rows):  # Only its masks are wanted, so rare classes are no obstacle.
+        table = table.with_rows(table.rows.assign(label="cell"))
+    try:
+        return Cohort(found, make_split(table, seed=settings.seed))
+    except InputError as error:
+        raise InputError(f"The masks' dataset {path}: {error}") from error
+
+
+def _with_saved_segmenter(study: Study, path: Path) -> Study:
+    model = load_model(path)
+    if model.masker is None or not model.outlines_cells:
+        raise InputError(f"The model in {path} has no segmenter. Give one from a `roi` run.")
+    if model.exported:
+        raise InputError(f"The model in {path} is exported. Give the one that it was made from.")
+    cohort = study.cohort
+    tested = cohort.table.rows[(cohort.split.roles == "test").any(axis=1)]
+    seen = model.has_seen(cohort.survey.signatures)
+    # By the dataset's own groups, and by those that an edited split has merged further.
+    surveyed, merged = cohort.survey.table.rows["group"], cohort.table.rows["group"]
+    touched = surveyed.isin(surveyed[seen])[merged.index]
+    leaked = tested["group"].isin(merged[touched])
+    if leaked.any():
+        raise InputError(
+            f"The model in {path} learned from the groups of these test images. Use the split.csv "
+            f"of its run with --split, or train a new segmenter:{listing(tested['image'][leaked])}"
+        )
+    with (find_model(path) / SEGMENTER).open("rb") as weights:
+        digest = hashlib.file_digest(weights, "sha256").hexdigest()
+    return replace(
+        study, saved=model, saved_key=f"{digest} {model.masker.size} {model.masker.turns}"
+    )

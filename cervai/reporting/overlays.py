@@ -1,0 +1,51 @@
+"""Screened fields and slides as pictures."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+import pandas as pd
+
+from cervai.imaging.slides import Scan
+from cervai.reporting.examples import jpeg_url
+
+Colour = tuple[int, int, int]
+SIDE = 1100
+# Colours that stand out from the Papanicolaou stain, from the lowest grade up.
+NORMAL: Sequence[Colour] = ((0, 160, 60), (0, 110, 200), (0, 190, 190), (110, 150, 0))
+ABNORMAL: Sequence[Colour] = (
+    (255, 200, 0),
+    (255, 130, 0),
+    (255, 0, 200),
+    (230, 0, 0),
+    (110, 0, 0),
+    (130, 0, 200),
+)
+
+
+def class_colours(classes: Sequence[str], abnormal: Sequence[str]) -> dict[str, Colour]:
+    kinds = (([c for c in classes if c not in abnormal], NORMAL), (abnormal, ABNORMAL))
+    if len(abnormal) == 1:
+        kinds = (kinds[0], (abnormal, ABNORMAL[3:]))
+    return {
+        name: shades[i % len(shades)] for names, shades in kinds for i, name in enumerate(names)
+    }
+
+
+def overlay(
+    scan: Scan, cells: pd.DataFrame, colours: dict[str, Colour], marks: pd.DataFrame | None = None
+) -> str:
+    """Found cells as outlines, the most suspicious on top, and any given `marks` as dots."""
+    picture = scan.preview(SIDE).copy()
+    scale = picture.shape[1] / scan.size[0]
+    for cell in cells.sort_values("p_abnormal").to_dict("records"):
+        outline, colour = np.array(cell["outline"]) * scale, colours[cell["prediction"]]
+        if np.ptp(outline, axis=0).max() < 6:
+            cv2.circle(picture, outline.mean(axis=0).astype(int).tolist(), 2, colour, -1)
+        else:
+            cv2.polylines(picture, [outline.round().astype(np.int32)], True, colour, 2, cv2.LINE_AA)
+    for mark in [] if marks is None else marks.to_dict("records"):
+        place = round(mark["x"] * scale), round(mark["y"] * scale)
+        cv2.circle(picture, place, 5, (255, 255, 255), -1, cv2.LINE_AA)
+        cv2.circle(picture, place, 4, colours[mark["label"]], -1, cv2.LINE_AA)
+    return jpeg_url(picture)
