@@ -1,7 +1,9 @@
 """`cervai cut`: the marked parts of slides, as fields and a manifest that any pipeline reads."""
 
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
+import numpy as np
 import pandas as pd
 from PIL import Image
 
@@ -11,7 +13,7 @@ from cervai.data.options import DataOptions
 from cervai.data.readers.annotated import pairs
 from cervai.errors import InputError
 from cervai.files import make_output_folder, write_csv
-from cervai.imaging.slides import open_scan
+from cervai.imaging.slides import Scan, open_scan
 
 FIELD = 1024
 
@@ -21,10 +23,10 @@ def cut_slides(path: Path, options: DataOptions, out: Path) -> tuple[pd.DataFram
     root, names = find_scans(path)
     found = pairs(root, list(map(PurePosixPath, names)), options.marks)
     if not found:
-        raise InputError(
-            f"No slide in {path} has a {SUFFIX} file beside it. Give --data.marks DIR."
-        )
+        raise InputError(f"No slide in {path} has a {SUFFIX} file beside it. Give --data.marks.")
     marked = {name: marked_cells(root / name, file, options.crop) for name, file in found.items()}
+    if all(cells.empty for cells in marked.values()):
+        raise InputError(f"The {SUFFIX} files for {path} classify no cell. Set the classes.")
     make_output_folder(out, path)
     microns, parts = options.microns, []
     for name, cells in marked.items():
@@ -32,27 +34,26 @@ def cut_slides(path: Path, options: DataOptions, out: Path) -> tuple[pd.DataFram
             with open_scan(root / name) as scan:
                 microns = microns or scan.microns
                 scale = scan.microns / microns if scan.microns and microns else 1
-                if not cells[["x", "y"]].le(scan.size).all(axis=None) or cells[["x", "y"]].lt(
-                    0
-                ).any(axis=None):
-                    raise InputError(f"{found[name].name} marks cells outside it. Check the names.")
-                width, height = scan.scaled_size(scale)
-                cells[["x", "y"]] = (cells[["x", "y"]] * scale).astype(int)
-                corners = [
-                    cells[axis].clip(upper=n - 1) // FIELD * FIELD
-                    for axis, n in (("x", width), ("y", height))
-                ]
-                for (left, top), inside in cells.groupby(corners):
-                    field = out / name / f"{left}_{top}.png"
-                    field.parent.mkdir(parents=True, exist_ok=True)
-                    size = min(FIELD, width - left), min(FIELD, height - top)
-                    Image.fromarray(scan.read(left, top, *size, scale)).save(field)
-                    moved = inside.assign(x=inside["x"] - left, y=inside["y"] - top, group=name)
-                    parts.append(moved.assign(image=field.relative_to(out).as_posix()))
+                for corner, pixels, inside in _fields(scan, scale, cells):
+                    (out / name).mkdir(parents=True, exist_ok=True)
+                    Image.fromarray(pixels).save(out / (image := f"{name}/{corner}.png"))
+                    parts.append(inside.assign(image=image, group=name))
         except InputError as error:
             raise InputError(f"{name}: {error}") from error
-    if not parts:
-        raise InputError(f"The {SUFFIX} files for {path} classify no cell. Set the classes.")
     rows = pd.concat(parts)[["image", "label", "group", "x", "y", "extracted"]]
     write_csv(out / "manifest.csv", rows := rows.drop_duplicates(["image", "x", "y"]))
     return rows, microns
+
+
+def _fields(
+    scan: Scan, scale: float, cells: pd.DataFrame
+) -> Iterator[tuple[str, np.ndarray, pd.DataFrame]]:
+    """Each square of a grid that holds marks: its corner, its pixels, and its marks."""
+    points, size = cells[["x", "y"]].to_numpy(int), np.array(scan.scaled_size(scale))
+    if ((points < 0) | (points > scan.size)).any():
+        raise InputError(f"its {SUFFIX} file marks cells outside it. Check the files' names.")
+    points = np.minimum(points * scale, size - 1).astype(int)
+    placed = cells.assign(x=points[:, 0] % FIELD, y=points[:, 1] % FIELD)
+    for (left, top), inside in placed.groupby(list(points.T // FIELD * FIELD)):
+        width, height = np.minimum(size - (left, top), FIELD).tolist()
+        yield f"{left}_{top}", scan.read(int(left), int(top), width, height, scale), inside

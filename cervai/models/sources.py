@@ -90,7 +90,12 @@ def create_trunk(name: str, source: Source, size: int, pretrained: bool, drop_pa
         with fetching_weights(name, pretrained):
             return timm.create_model(wanted, pretrained, **arguments)
     except (InputError, TypeError) as error:
-        if not isinstance(cause := error.__cause__ or error, TypeError):
+        if "state_dict" in str(cause := error.__cause__ or error):
+            raise InputError(
+                f"The weights of {name} do not fit the network that its config describes. Give the "
+                "arguments of timm.create_model that its card lists as classifier.timm_options."
+            ) from error
+        if not isinstance(cause, TypeError):
             raise
         if drop_path and "drop_path_rate" in str(cause):  # Not every network has paths to drop.
             return create_trunk(name, source, size, pretrained, 0)

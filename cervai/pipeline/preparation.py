@@ -92,7 +92,7 @@ def _check_subject(settings: Settings, subject: str, table: SampleTable) -> None
     is_learned(settings.finder, table)
     if not table.abnormal:
         raise InputError("Screening needs normal and abnormal classes. Give --data.abnormal A,B.")
-    if table.unit == "cells" and not table.crop:
+    if table.unit == "cells" and not (table.crop or table.synthetic):
         raise InputError(f"{table.root} holds cropped cells, not fields. Use `baseline` or `roi`.")
 
 

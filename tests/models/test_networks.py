@@ -4,13 +4,16 @@ import pytest
 import torch
 
 from cervai.errors import InputError
+from cervai.inference.explain import grad_cam
 from cervai.inference.folder import load_weights, save_weights
 from cervai.models.backbone import Backbone
 from cervai.models.classifier import Classifier, concat_head, majority_vote
+from cervai.models.finder import FinderNetwork
 from cervai.models.gan import NOISE, Discriminator, Generator
 from cervai.models.segmenter import Segmenter
 from cervai.models.unet import UNet
 from cervai.pipeline.recipes import load_settings
+from cervai.pipeline.stages import classification_task
 
 IMAGES = torch.rand(2, 3, 64, 64, generator=torch.Generator().manual_seed(0))
 LABELS = torch.tensor([0, 2])
@@ -38,6 +41,10 @@ NETWORKS = {
     "vit": classifier("test_vit", depth=2),
     "swin": classifier("swin_tiny_patch4_window7_224"),
     "concat": classifier("test_resnet", "test_vit", head="concat"),
+    "caspnet": classifier("test_vit", neck="csp_sppf", head="mlp"),
+    "csp_sppf": classifier("test_resnet", neck="csp_sppf"),
+    "cervixnet": (lambda: Classifier(3, ["cervixnet"], 64), (torch.rand(2, 20, 64, 64),), (2, 3)),
+    "finder": (lambda: FinderNetwork("test_resnet", 8, False), (IMAGES,), (2, 1, 32, 32)),
     "res_dcgan": (lambda: Generator(3, 64, 2, regions=2), DRAWING, (2, 5, 64, 64)),
     "dcgan": (lambda: Generator(3, 64, 2, residual=False), DRAWING, (2, 3, 64, 64)),
     "discriminator": (lambda: Discriminator(3, 64, 4), (IMAGES, LABELS), (2,)),
@@ -76,6 +83,30 @@ def test_the_feature_ensemble_has_the_papers_size():
     assert features == 483_968
     with torch.device("meta"):
         assert count(concat_head(features, 5)) == 123_913_477
+
+
+def test_caspnet_has_the_papers_size_and_its_ablations_keep_the_trunk():
+    def size(recipe):
+        settings = load_settings(recipe).classifier
+        with torch.device("meta"):
+            return count(classification_task(settings, list("abcde"), list(settings.backbones)))
+
+    whole, blocks = 90_757_125, 12 * 7_087_872
+    assert size("paper_caspnet") == whole
+    assert whole > size("paper_caspnet_vit_csp") > size("paper_caspnet_vit") > blocks
+    assert size("paper_caspnet_csp_sppf") == whole - blocks
+
+
+def test_caspnets_heatmap_is_taken_on_the_sppf_output():
+    network = Classifier(3, ["test_vit"], 64, neck="csp_sppf", pretrained=False).eval()
+    outputs, view = [], (255 * IMAGES[0]).permute(1, 2, 0).byte().numpy()
+    network.backbones[0].neck[1].register_forward_hook(lambda _, i, maps: outputs.append(maps))
+    heat = grad_cam(network, view, 0)
+    # Under a linear head, Grad-CAM is the head's weights on the maps.
+    weights = network.head.weight[0] - network.head.weight.mean(dim=0)
+    expected = torch.einsum("c,bchw->bhw", weights, outputs[0]).relu()[None]
+    expected = torch.nn.functional.interpolate(expected, 64, mode="bilinear")[0, 0]
+    torch.testing.assert_close(heat, expected / expected.max().clamp(min=1e-12), atol=1e-3, rtol=0)
 
 
 def test_each_backbone_has_its_own_normalisation():

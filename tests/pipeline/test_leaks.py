@@ -11,7 +11,7 @@ from cervai.imaging.masks import read_codes
 from cervai.pipeline.preparation import prepare
 from cervai.pipeline.recipes import load_settings
 from cervai.pipeline.variants import VARIANTS
-from tests.helpers import cell, pipeline, save, table
+from tests.helpers import cell, cervai, pipeline, save, table
 
 WITH_GANS = "res_dcgan_roi,roi_res_dcgan"
 # With one epoch there is none to choose, which is all that validation rows may do to weights.
@@ -139,3 +139,23 @@ def test_borrowed_masks_leave_out_held_out_patients(demo, tmp_path):
         learned = {*lent.train.rows["group"], *lent.val.rows["group"]}
         assert learned < set(study.cohort.table.rows["group"])
         assert learned.isdisjoint(study.cohort.split.part(fold, "test").rows["group"])
+
+
+def test_a_further_dataset_is_learned_from_without_what_the_run_holds_out(demo, tmp_path):
+    other = tmp_path / "other"
+    write_demo(other, groups=15, cells=2, seed=1)
+    rows = table(other / "manifest.csv")
+    rows.assign(group="other " + rows["group"]).to_csv(other / "manifest.csv", index=False)
+    study = prepare(
+        load_settings(overrides={"data.also": str(other)}), [VARIANTS["baseline"]], demo
+    )
+    tested = study.cohort.split.part(0, "test").rows["image"].iloc[0]
+    shutil.copyfile(demo / tested, other / rows["image"][0])
+
+    assert pipeline("baseline", demo, run := tmp_path / "run", "--data.also", other) == 0
+    metrics, split = json.loads((run / "metrics.json").read_text()), table(run / "split.csv")
+    assert metrics["classes"] == ["normal", "abnormal"]
+    assert metrics["stages"][0]["images"] > (split["role"] == "train").sum() + 20
+    assert cervai("evaluate", run, other, "--out", tmp_path / "scores") == 0
+    marked = table(tmp_path / "scores/predictions.csv")
+    assert set(marked["image"][~marked["seen"]]) == set(rows["image"][:2])

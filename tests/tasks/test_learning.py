@@ -98,3 +98,28 @@ def test_each_task_learns_in_bfloat16(data, make):
     trainer(max_epochs=4, precision="bf16-mixed").fit(task, data)
     assert kinds == {torch.bfloat16}
     assert list(task.losses(batch).values())[-1] < before
+
+
+def test_one_cycle_runs_from_a_tenth_of_its_peak_to_a_hundredth(data):
+    options = {
+        "pretrained": False,
+        "learning_rate": 1e-3,
+        "schedule": "one_cycle",
+        "layer_decay": 0.5,
+    }
+    task, rates = ClassificationTask(data.classes, 64, ["test_vit"], depth=1, **options), []
+    task.on_before_optimizer_step = lambda o: rates.append([g["lr"] for g in o.param_groups])
+    trainer(max_steps=60, limit_val_batches=0).fit(task, data)
+    head, block, embedding = torch.tensor(rates).T
+    assert (head.argmax(), head.max()) == (6, pytest.approx(1e-3))
+    assert 1e-4 < head[0] < 2.5e-4 and head[-1] == pytest.approx(1e-5, rel=0.1)
+    assert torch.equal(head, block) and torch.equal(block, 2 * embedding)
+
+
+def test_focal_loss_matches_its_formula():
+    options = {"pretrained": False, "loss": "focal", "label_smoothing": 0}
+    task = ClassificationTask(list("ab"), 32, ["test_resnet"], **options)
+    chances = torch.tensor([0.9, 0.2])
+    logits = torch.stack([chances, 1 - chances], dim=1).log()
+    expected = -((1 - chances) ** 2 * chances.log()).mean()
+    assert task._loss(logits, torch.zeros(2).long()) == pytest.approx(expected.item())
