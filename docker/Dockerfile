@@ -12,14 +12,12 @@ FROM base AS cpu-torch
 RUN pip install --index-url https://download.pytorch.org/whl/cpu torch==2.14.1 torchvision==0.29.1
 
 FROM base AS cuda-torch
-# torch.compile needs a C compiler. Debian removes old versions, so they cannot be pinned.
-# hadolint ignore=DL3008
+# torch.compile needs a C compiler.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends gcc libc6-dev \
     && rm -rf /var/lib/apt/lists/*
 RUN pip install torch==2.14.1 torchvision==0.29.1
 
-# hadolint ignore=DL3006
 FROM ${FLAVOUR}-torch
 COPY pyproject.toml README.md LICENSE /src/
 COPY cervai /src/cervai
