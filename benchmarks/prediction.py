@@ -39,10 +39,14 @@ def untrained(backbone: str, size: int) -> Model:
         turns=1,
     )
     network = Classifier(2, [backbone], size, pretrained=False).eval()
+    for layer in network.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):  # Some gains start at zero, hiding any error.
+            layer.weight.data.clamp_(min=0.3)
     return Model(info, [network], None, np.zeros((1, 1), np.float32))
 
 
 def eager(model: Path, images: Path, turn: Turn) -> None:
+    hardware.keep_freed_memory()  # As the command does, so both sides get it.
     network = cervai.load(model).classifiers[0]
     network.to(memory_format=torch.contiguous_format)
     resize = transforms.Resize((network.spec["size"],) * 2)

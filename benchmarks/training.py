@@ -101,9 +101,12 @@ def bare(name: str, settings: Any, root: Path, turn: Turn) -> None:
     if name == "classifier":
         task.on_train_start()
     optimiser = torch.optim.AdamW([w for w in task.parameters() if w.requires_grad], fused=True)
-    mixed = hardware.training_precision() != "32-true"
+    mixed = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}.get(
+        hardware.training_precision()
+    )
     step: Any = partial(task.whole_step, optimiser, mixed=mixed)
-    step = CapturedStep(step, optimiser) if device.type == "cuda" else step
+    if device.type == "cuda" and hardware.training_precision() == "bf16-mixed":
+        step = CapturedStep(step, optimiser)
     while True:
         for _ in range(len(cells) // settings.batch_size):
             step(batch)
@@ -132,12 +135,10 @@ def compare_frozen(root: Path) -> None:
     def second_epoch(_: int) -> None:
         marks.append(time.perf_counter())
         if len(marks) == 2:
-            raise StopIteration
+            raise StopIteration  # Lightning takes it for the end of training.
 
-    try:
-        plain.train(make(), plain.Cells(root, settings.size, "none", False), 32, second_epoch)
-    except StopIteration:
-        each_time = FROZEN_EPOCHS * (marks[1] - marks[0])
+    plain.train(make(), plain.Cells(root, settings.size, "none", False), 32, second_epoch)
+    each_time = FROZEN_EPOCHS * (marks[1] - marks[0])
     print(
         f"\nThe frozen ensemble, {FROZEN_EPOCHS} epochs of {len(data.training_set())} images\n"
         f"  cervai {once:.1f} s; recomputing features {each_time:.1f} s (its second epoch, "

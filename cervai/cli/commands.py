@@ -28,11 +28,12 @@ def pipeline(given: Namespace) -> None:
 def predict(given: Namespace) -> None:
     from cervai import hardware
     from cervai.inference.predict import predict_to_folder
+    from cervai.reporting.wording import SYNTHETIC_MODEL
 
     hardware.keep_freed_memory()
     model = cervai.load(given.model)
     if model.info.synthetic:
-        say("This model learned from synthetic demo cells. Its answers on real cells mean nothing.")
+        say(SYNTHETIC_MODEL)
     table, errors = predict_to_folder(model, given.input, given.out, given.explain)
     for name, count in table["prediction"].value_counts().items():
         say(f"{count:>8,}  {name}")

@@ -2,13 +2,16 @@
 
 import warnings
 from pathlib import Path
+from typing import Any
 
+from lightning import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from cervai import hardware
 from cervai.data.datamodules import AnyDataModule
 from cervai.errors import InputError
 from cervai.pipeline.recipes import EXPERIMENTS, find_recipe
+from cervai.pipeline.team import SharedBatchNorm
 from cervai.tasks import classification, gan, segmentation
 from cervai.tasks.base import Task
 
@@ -24,6 +27,15 @@ class TaskCLI(LightningCLI):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         for name in ("classes", "regions", "size"):
             parser.link_arguments(f"data.{name}", f"model.init_args.{name}", apply_on="instantiate")
+
+    def instantiate_trainer(self, **options: Any) -> Trainer:
+        given = self.config_init[self.subcommand].trainer
+        if given.sync_batchnorm:
+            options |= {
+                "sync_batchnorm": False,
+                "plugins": [*(given.plugins or ()), SharedBatchNorm()],
+            }
+        return super().instantiate_trainer(**options)
 
     def _parse_ckpt_path(self) -> None:
         """Lightning would let a checkpoint's values beat the flags. The tasks refuse a mismatch."""

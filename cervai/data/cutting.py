@@ -10,8 +10,8 @@ from PIL import Image
 from cervai.data.listing import find_scans
 from cervai.data.marks import SUFFIX, marked_cells
 from cervai.data.options import DataOptions
-from cervai.data.readers.annotated import pairs
-from cervai.errors import InputError
+from cervai.data.readers.annotated import groups_of, pairs
+from cervai.errors import InputError, listing
 from cervai.files import make_output_folder, write_csv
 from cervai.imaging.slides import Scan, open_scan
 
@@ -27,12 +27,18 @@ def cut_slides(path: Path, options: DataOptions, out: Path) -> tuple[pd.DataFram
     marked = {name: marked_cells(root / name, file, options.crop) for name, file in found.items()}
     if all(cells.empty for cells in marked.values()):
         raise InputError(f"The {SUFFIX} files for {path} classify no cell. Set the classes.")
+    stated = {name: _microns(root, name) for name in marked}
+    known = [microns for microns in stated.values() if microns]
+    if known and len(known) < len(stated):
+        raise InputError(
+            "These do not state their microns per pixel, so they cannot be brought to the others' "
+            f"magnification. Cut them apart:{listing(name for name in stated if not stated[name])}"
+        )
     make_output_folder(out, path)
-    microns, parts = options.microns, []
+    microns, parts = options.microns or next(iter(known), None), []
     for name, cells in marked.items():
         try:
             with open_scan(root / name) as scan:
-                microns = microns or scan.microns
                 scale = scan.microns / microns if scan.microns and microns else 1
                 for corner, pixels, inside in _fields(scan, scale, cells):
                     (out / name).mkdir(parents=True, exist_ok=True)
@@ -41,8 +47,17 @@ def cut_slides(path: Path, options: DataOptions, out: Path) -> tuple[pd.DataFram
         except InputError as error:
             raise InputError(f"{name}: {error}") from error
     rows = pd.concat(parts)[["image", "label", "group", "x", "y", "extracted"]]
+    rows["group"] = groups_of(rows["group"], rows["label"])
     write_csv(out / "manifest.csv", rows := rows.drop_duplicates(["image", "x", "y"]))
     return rows, microns
+
+
+def _microns(root: Path, name: str) -> float | None:
+    try:
+        with open_scan(root / name) as scan:
+            return scan.microns
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from error
 
 
 def _fields(

@@ -22,6 +22,8 @@ _BETHESDA = (
 )
 _RANKS = {name: rank for rank, names in enumerate(_BETHESDA) for name in names.split()}
 _ABNORMAL_UNRANKED = frozenset({"abnormal", "agc", "agus", "ais", "adenocarcinoma"})
+# Pairs of class names that, for photographs, say which is abnormal.
+VERDICTS = (("low", "high"), ("healthy", "cancer"), ("negative", "positive"))
 
 
 def plain(name: str) -> str:
@@ -91,6 +93,17 @@ def apply_scheme(table: SampleTable, options: DataOptions) -> SampleTable:
         table = replace(table, grades={name: rank for rank, name in enumerate(order)})
     if table.abnormal:
         table = replace(table, abnormal=tuple(c for c in table.classes if c in table.abnormal))
+    return table
+
+
+def with_verdict(table: SampleTable) -> SampleTable:
+    names = {name.casefold(): name for name in table.classes}
+    for healthy, sick in VERDICTS:
+        if table.abnormal is None and set(names) == {healthy, sick}:
+            table = replace(
+                table, abnormal=(names[sick],), grades={names[healthy]: 0, names[sick]: 1}
+            )
+            return table.with_note(f"The class {names[sick]} counts as abnormal.")
     return table
 
 

@@ -19,15 +19,6 @@ SAME_CELL = 15
 COLUMNS = ["x", "y", "label", "extracted"]
 
 
-def marks_file(image: Path, folder: Path, names: set[str]) -> Path | None:
-    """`a.png.geojson`, as `screen` names it, or `a.geojson`, as QuPath does; in any letter case."""
-    wanted = {(name + SUFFIX).lower() for name in (image.name, image.stem)}
-    found = sorted(name for name in names if name.lower() in wanted)
-    if len(found) > 1:
-        raise InputError(f"Both {found[0]} and {found[1]} in {folder} mark {image.name}. Keep one.")
-    return folder / found[0] if found else None
-
-
 def marked_cells(image: Path, geojson: Path, crop: int) -> pd.DataFrame:
     """A row for each point, each region of a cell's size, and each cell found in a larger one."""
     try:

@@ -36,7 +36,7 @@ def by_case(images: pd.DataFrame, classes: Sequence[str], abnormal: Sequence[str
         return (sick if len(sick) else labels).mode().iloc[0]
 
     columns = [f"p:{name}" for name in classes]
-    cases = images.groupby(["case", *images.filter(["repeat"])])
+    cases = images.groupby("case")
     rows = cases.agg(group=("group", "first"), images=("image", "size"), label=("label", label))
     means = cases[["p_abnormal", *columns]].mean()
     rows["prediction"] = np.array(classes)[means[columns].to_numpy().argmax(axis=1)]

@@ -91,5 +91,5 @@ def require_one_cell(width: int, height: int, crop: int | None) -> None:
     if crop and min(width, height) > CROP_SLACK * crop:
         raise InputError(
             f"it is {width}×{height}, but this model grades {crop} px crops around a nucleus. "
-            "Give a table with the columns image, x and y."
+            "Give a table with the columns image, x and y, or use `cervai screen`."
         )

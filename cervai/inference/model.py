@@ -20,7 +20,7 @@ from cervai.imaging import signatures
 from cervai.imaging.cervigram import lesion_map
 from cervai.imaging.morphometry import MEASUREMENTS, as_columns, measure
 from cervai.imaging.views import View, render
-from cervai.inference.finding import Finder
+from cervai.inference.finding import Finder, ThresholdFinder
 from cervai.inference.framing import classifier_input, transform_in
 from cervai.inference.inputs import Input, find_inputs, inputs_from, readable
 from cervai.inference.masking import Masker, in_batches
@@ -105,12 +105,20 @@ class Model:
             inputs = inputs_from([images])
         else:
             inputs = inputs_from(images)
+        self.require_fitting(inputs)
         failures: dict[int, InputError] = {}
         table = self.table(self.run(readable(inputs, self.info.crop, failures)))
         for index, error in failures.items():
             warnings.warn(f"{inputs[index].name}: {error}", stacklevel=2)
         table.index = pd.RangeIndex(len(inputs)).difference(list(failures))
         return named(table.reindex(range(len(inputs))), inputs)
+
+    def require_fitting(self, inputs: Sequence[Input]) -> None:
+        if isinstance(self.finder, ThresholdFinder) and any(each.point for each in inputs):
+            raise InputError(
+                "This model grades the segments that its thresholds cut out, not squares around "
+                "points. Use `cervai screen`."
+            )
 
     def run(self, images: Iterable[np.ndarray]) -> Iterator[Prediction]:
         """Stream predictions for 8-bit RGB images."""

@@ -12,7 +12,9 @@ from cervai.console import progress_bar
 from cervai.imaging.slides import Scan
 from cervai.inference.finding import TILE, Box, Cell
 from cervai.inference.model import Model
+from cervai.inference.review import UNLIKE
 
+SUMMARY = ("cells", "score", "abnormal", "flagged", "review", "status")
 Record = dict[str, Any]
 MARKER_SHARE = 1 / 6  # A found point is drawn as a circle, of this share of the crop in radius.
 _CIRCLE = np.exp(2j * np.pi * np.arange(12) / 12).view(float).reshape(-1, 2)
@@ -28,10 +30,14 @@ def _graded(model: Model, scan: Scan, scale: float, cells: list[Cell]) -> list[R
     crops = (crop_of(scan, scale, cell.x, cell.y, cell.side or crop) for cell in cells)
     records = model.table(model.run(crops)).to_dict("records")
     for cell, record in zip(cells, records, strict=True):
-        centre = np.array([cell.x, cell.y])
-        outline = centre + MARKER_SHARE * crop * _CIRCLE if cell.outline is None else cell.outline
-        x, y = np.floor((centre + 0.5) / scale).astype(int).tolist()
-        record.update(x=x, y=y, p_cell=cell.confidence, outline=(outline / scale).round(1).tolist())
+        x, y = (int((place + 0.5) / scale) for place in (cell.x, cell.y))
+        outline = None if cell.outline is None else (cell.outline / scale).round(1).tolist()
+        record.update(x=x, y=y, p_cell=cell.confidence, outline=outline)
+        # Several abnormal classes can outweigh a normal one that is likelier than each.
+        side = (
+            c for c in model.classes if (c in model.info.abnormal) == (record["p_abnormal"] >= 0.5)
+        )
+        record["prediction"] = max(side, key=lambda name: record[f"p:{name}"])
     return records
 
 
@@ -54,29 +60,40 @@ def screen_scan(
     finder = model.finder
     assert finder is not None
     tiles: list[Box] = finder.tiles(scan, scale, tile)
-    done = list(_kept(journal)) if journal else []
+    columns = ["x", "y", *model.table([]), "p_cell", "outline"]
+
+    def as_table(records: list[Record]) -> pd.DataFrame:
+        for record in records:
+            circle = MARKER_SHARE * (model.info.crop or 0) / scale * _CIRCLE + (
+                record["x"],
+                record["y"],
+            )
+            record["outline"] = np.array(record["outline"] or circle, np.float32)
+        return pd.DataFrame(records, columns=columns)
+
+    done = [
+        as_table(records) if records else None for records in (_kept(journal) if journal else ())
+    ]
     with progress_bar() as bar:
         for box in bar.track(tiles[len(done) :], description="Screening"):
-            done.append(_graded(model, scan, scale, finder.find(scan, scale, box)))
+            records = _graded(model, scan, scale, finder.find(scan, scale, box))
             if journal:
                 with journal.open("a", encoding="utf-8") as file:
-                    file.write(json.dumps(done[-1]) + "\n")
-    columns = ["x", "y", *model.table([]), "p_cell", "outline"]
-    cells = pd.DataFrame([record for records in done for record in records], columns=columns)
-    return cells.sort_values(["y", "x"], ignore_index=True)
+                    file.write(json.dumps(records) + "\n")
+            done.append(as_table(records) if records else None)
+    parts = [part for part in done if part is not None] or [as_table([])]
+    return pd.concat(parts).sort_values(["y", "x"], ignore_index=True)
 
 
 def summary_of(cells: pd.DataFrame) -> Record:
     """The row of `images.csv`. Without cells there is no score, least of all a normal one."""
+    abnormal, doubted = cells["p_abnormal"] >= 0.5, cells["review"] != ""
+    flagged = cells.get("flagged", abnormal)
     if cells.empty:
-        return {"cells": 0, "score": np.nan, "abnormal": 0, "review": 0, "status": "inadequate"}
-    abnormal = int((cells["p_abnormal"] >= 0.5).sum())
-    review = int((cells["review"] != "").sum())
-    doubt = "review" if review > len(cells) / 2 else "no abnormal cell found"
-    return {
-        "cells": len(cells),
-        "score": float(cells["p_abnormal"].max()),
-        "abnormal": abnormal,
-        "review": review,
-        "status": "abnormal cells" if abnormal and doubt != "review" else doubt,
-    }
+        status = "inadequate"
+    elif (abnormal & (cells["review"] != UNLIKE)).any():
+        status = "abnormal cells"
+    else:
+        status = "review" if flagged.any() or doubted.mean() > 0.5 else "no abnormal cell found"
+    counts = (len(cells), cells["p_abnormal"].max(), abnormal.sum(), flagged.sum(), doubted.sum())
+    return dict(zip(SUMMARY, (*counts, status), strict=True))

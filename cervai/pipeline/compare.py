@@ -85,6 +85,12 @@ def _load(paths: Sequence[Path]) -> list[Result]:
 
 def _require_pairable(one: Result, other: Result) -> None:
     if not _same_rows(one.predictions, other.predictions):
+        kinds = {run.metrics["models"][0].get("finder_threshold") is None for run in (one, other)}
+        if len(kinds) > 1 and "screening" in one.metrics and "screening" in other.metrics:
+            raise InputError(
+                f"{one.name} and {other.name} cannot be paired: one grades the marked cells, and "
+                "the other the thresholds' segments. Read their scores of the whole chain instead."
+            )
         shared = len(set(one.predictions["image"]) & set(other.predictions["image"]))
         reason = (
             f"their test rows differ ({len(one.predictions):,} and {len(other.predictions):,} "

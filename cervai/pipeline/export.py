@@ -50,15 +50,15 @@ def export_model(source: Path, out: Path, data: Path | None, options: DataOption
         raise InputError(f"{source} is already exported. Give the model that it was made from.")
     examples = None
     if data:
-        matching, found = open_for_model(model, data, options)
-        known, fresh = _parted(found.table, model.has_seen(found.signatures))
+        trial = open_for_model(model, data, options)
+        known, fresh = _parted(trial.graded, trial.seen.to_numpy())
         examples = list(known.images())
     make_output_folder(out, data)
     with tempfile.TemporaryDirectory(prefix=".", dir=out) as scratch:
         save_exported(model, work := Path(scratch), examples)
         lines = ["Exported to ONNX."]
         if data:
-            lines = _losses(model, model_folder.load_model(work), matching, fresh)
+            lines = _losses(model, model_folder.load_model(work), trial.matching, fresh)
         card = model_folder.find_model(source) / CARD
         text = card.read_text(encoding="utf-8") if card.exists() else ""
         note = "\n".join(["The scores above are the original model's.", *lines])

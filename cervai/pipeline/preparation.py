@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cervai.console import say
 from cervai.data.audit import audit, findings
-from cervai.data.labels import as_binary, require_abnormal
+from cervai.data.labels import as_binary, require_abnormal, with_verdict
 from cervai.data.options import DataOptions
 from cervai.data.readers import read_table
 from cervai.data.splits import Shares, Split, make_split, read_split, thin_classes
@@ -21,14 +21,11 @@ from cervai.pipeline.settings import Settings
 from cervai.pipeline.study import Cohort, Study
 from cervai.pipeline.variants import Variant
 
-# Pairs of class names that, for photographs, say which is abnormal.
-VERDICTS = (("low", "high"), ("healthy", "cancer"), ("negative", "positive"))
-
 
 def prepare(settings: Settings, variants: Sequence[Variant], path: Path) -> Study:
     table, subject = read_table(path, settings.data), variants[0].subject
-    if subject == "cervigrams" and table.abnormal is None:
-        table = _with_verdict(table)
+    if subject == "cervigrams":
+        table = with_verdict(table)
     if settings.data.also:
         table = as_binary(table)
     if set(require_abnormal(table)) == set(table.classes):
@@ -69,17 +66,6 @@ def prepare(settings: Settings, variants: Sequence[Variant], path: Path) -> Stud
     if segments and settings.segmenter.model:
         study = _with_saved_segmenter(study, settings.segmenter.model)
     return study
-
-
-def _with_verdict(table: SampleTable) -> SampleTable:
-    names = {name.casefold(): name for name in table.classes}
-    for healthy, sick in VERDICTS:
-        if set(names) == {healthy, sick}:
-            table = replace(
-                table, abnormal=(names[sick],), grades={names[healthy]: 0, names[sick]: 1}
-            )
-            return table.with_note(f"The class {names[sick]} counts as abnormal.")
-    return table
 
 
 def _check_subject(settings: Settings, subject: str, table: SampleTable) -> None:

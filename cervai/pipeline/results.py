@@ -66,5 +66,9 @@ def _pooled(parts: list[pd.DataFrame]) -> pd.DataFrame:
     rows = pd.concat(parts)
     if "flagged" in rows and rows["flagged"].isna().any():  # A fold had no threshold.
         rows = rows.drop(columns="flagged")
-    order = [name for name in ("repeat", "image", "x", "y") if name in rows]
+    order = [
+        name
+        for name in ("repeat", "image" if "image" in rows else "case", "x", "y")
+        if name in rows
+    ]
     return rows.sort_values(order, kind="stable")

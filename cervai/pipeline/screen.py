@@ -1,6 +1,7 @@
 """`cervai screen`: fields and slides to tables, GeoJSON for QuPath, and a report."""
 
 import hashlib
+import os
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -19,16 +20,18 @@ from cervai.files import csv_text, make_output_folder, replacing, require_outsid
 from cervai.imaging.slides import is_slide, open_scan
 from cervai.inference.folder import DESCRIPTION, find_model, load_model
 from cervai.inference.model import Model
-from cervai.inference.screening import crop_of, screen_scan, summary_of
+from cervai.inference.screening import SUMMARY, crop_of, screen_scan, summary_of
 from cervai.pipeline.run_folder import exclusive
 from cervai.reporting.examples import Example, thumbnail
 from cervai.reporting.overlays import Colour, class_colours, overlay
 from cervai.reporting.pages import write_screening_page
+from cervai.reporting.wording import SYNTHETIC_MODEL, WEAK
 from cervai.store import key_of
 
 PROGRESS = ".screening"
 FIRST_COLUMNS = ["image", "x", "y", "prediction", "p_abnormal"]
 OVERLAYS, GALLERY = 12, 48
+LONGEST_NAME = 255
 SCALES = (0.05, 8)
 
 
@@ -75,6 +78,8 @@ def screen_to_folder(
         raise InputError(
             f"The model in {source} cannot find cells. Train one with `cervai pipeline screening`."
         )
+    if warnings := [SYNTHETIC_MODEL] * model.info.synthetic + [WEAK] * model.info.weak:
+        say("\n".join(warnings))
     optics = Optics(microns, trained or model.info.microns)
     root, names = find_scans(path)
     _require_scales(root, names, optics)
@@ -102,14 +107,12 @@ def screen_to_folder(
             file.write(csv_text(empty[columns]))
             for name in names:
                 try:
-                    cells = _screened(model, root / name, name, optics, tile, progress, found)
+                    cells = _screened(model, root, name, optics, tile, progress, found)
                 except InputError as error:
                     found.errors.append({"image": name, "error": str(error)})
                     continue
-                colours = class_colours(model.classes, model.info.abnormal)
-                write_detections(out / f"{name}{SUFFIX}", _detections(cells, colours))
                 file.write(csv_text(cells.assign(image=name)[columns], header=False))
-        images = pd.DataFrame(found.images, columns=["image", *summary_of(pd.DataFrame())])
+        images = pd.DataFrame(found.images, columns=["image", *SUMMARY])
         errors = pd.DataFrame(found.errors, columns=["image", "error"])
         write_csv(out / "images.csv", images)
         if len(errors):
@@ -140,19 +143,27 @@ def _require_scales(root: Path, names: list[str], optics: Optics) -> None:
 
 
 def _screened(
-    model: Model, path: Path, name: str, optics: Optics, tile: int, progress: Path, found: _Findings
+    model: Model, root: Path, name: str, optics: Optics, tile: int, progress: Path, found: _Findings
 ) -> pd.DataFrame:
+    path, geojson = root / name, progress.parents[1] / f"{name}{SUFFIX}"
+    if len(os.fsencode(geojson.name)) >= LONGEST_NAME:
+        raise InputError(f"its name is too long to take {SUFFIX} after it. Shorten it.")
+    colours = class_colours(model.classes, model.info.abnormal)
     with open_scan(path) as scan:
         scale, file = optics.scale(scan.microns, scan.is_slide), path.stat()
         journal = progress / key_of([name, file.st_size, file.st_mtime_ns])
+        if geojson.exists() and not journal.exists():
+            raise InputError("it has changed since it was screened. Screen it into another --out.")
         if scan.is_slide:
             doing = "continuing" if journal.exists() else "screening"
             say(f"{name}: {doing} at {scale:.3g} times its size")
         cells = screen_scan(model, scan, scale, tile, journal)
+        if not geojson.exists():  # One from before an interruption may hold corrections by now.
+            write_detections(geojson, _detections(cells, colours))
         summary = summary_of(cells)
         rank = -1 if cells.empty else summary["score"]
         if _ranks_among(found.overlays, rank, OVERLAYS):
-            picture = overlay(scan, cells, class_colours(model.classes, model.info.abnormal))
+            picture = overlay(scan, cells, colours)
             caption = f"{summary['status']}: {summary['abnormal']:,} of {len(cells):,} cells"
             _insert(found.overlays, Example(name, caption, [picture], rank), OVERLAYS)
         for cell in cells.sort_values("p_abnormal")[::-1][:GALLERY].to_dict("records"):
@@ -186,5 +197,6 @@ def _detections(cells: pd.DataFrame, colours: dict[str, Colour]) -> Iterator[Det
             np.array(cell["outline"]),
             cell["prediction"],
             colours[cell["prediction"]],
-            numbers | {"review": float(bool(cell["review"]))},
+            numbers
+            | {name: float(bool(cell[name])) for name in ("flagged", "review") if name in cell},
         )

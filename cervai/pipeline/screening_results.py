@@ -1,5 +1,6 @@
 """Scoring the screening pipeline: finding, grading, and the chain of both on whole test fields."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
@@ -14,7 +15,7 @@ from cervai.pipeline.finders import patches
 from cervai.pipeline.results import Results
 from cervai.pipeline.run_folder import RunFolder
 from cervai.pipeline.stages import Stages
-from cervai.reporting.examples import Example
+from cervai.reporting.examples import Example, Examples
 from cervai.reporting.overlays import class_colours, overlay
 
 SHOWN = 4
@@ -25,32 +26,40 @@ class ScreeningResults(Results):
         settings, graded = stages.settings.finder, test
         if isinstance(model.finder, ThresholdFinder):
             graded = patches(test, settings, stages.store, stages.settings.data.crop)
-        self.examples.colours = class_colours(model.classes, model.info.abnormal)
-        fields, matches = [], []
-        every = max(1, test.rows["image"].nunique() // SHOWN)
-        for place, (name, marks) in enumerate(test.rows.groupby("image", sort=False)):
-            known = {"image": name, "group": marks["group"].iloc[0]}
-            with open_scan(test.root / str(name)) as scan:
-                cells = screen_scan(model, scan)
-                if place % every == 0 and len(self.examples.fields) < SHOWN:
-                    shown = overlay(
-                        scan, cells, self.examples.colours, marks if "x" in marks else None
-                    )
-                    caption = f"{len(cells):,} cells found"
-                    self.examples.fields.append(Example(str(name), caption, [shown]))
-            sick = marks["label"].isin(model.info.abnormal).any()
-            fields.append(known | {"sick": sick} | summary_of(cells))
-            if test.marked:
-                rows = match_cells(marks, cells, settings.radius)
-                matches.append(pd.concat([pd.DataFrame(known, rows.index), rows], axis=1))
-        tables = {"predictions.csv": self.graded(model, graded), "fields.csv": pd.DataFrame(fields)}
-        return tables | ({"finding.csv": pd.concat(matches)} if matches else {})
+        tables = field_tables(model, test, settings.radius, self.examples)
+        return tables | {"predictions.csv": self.graded(model, graded)}
 
     def scores(self, run: RunFolder) -> dict[str, Any]:
-        table, found = self.study.cohort.table, {}
-        if "finding.csv" in self.tables:
-            found = score_cells(run.table("finding.csv"), table.abnormal or ())
-        return super().scores(run) | {
-            "screening": found | score_fields(run.table("fields.csv")),
-            "weak": "x" not in table.rows,
-        }
+        return super().scores(run) | field_scores(run, self.study.cohort.table)
+
+
+def field_tables(
+    model: Model, table: SampleTable, radius: float, examples: Examples
+) -> dict[str, pd.DataFrame]:
+    abnormal: Sequence[str] = table.abnormal or ()
+    colours = examples.colours = class_colours(table.classes, abnormal) | class_colours(
+        model.classes, model.info.abnormal
+    )
+    fields, matches = [], []
+    every = max(1, table.rows["image"].nunique() // SHOWN)
+    for place, (name, marks) in enumerate(table.rows.groupby("image", sort=False)):
+        known = {"image": name, "group": marks["group"].iloc[0]}
+        with open_scan(table.root / str(name)) as scan:
+            cells = screen_scan(model, scan)
+            if place % every == 0 and len(examples.fields) < SHOWN:
+                shown = overlay(scan, cells, colours, marks if "x" in marks else None)
+                examples.fields.append(Example(str(name), f"{len(cells):,} cells found", [shown]))
+        fields.append(known | {"sick": marks["label"].isin(abnormal).any()} | summary_of(cells))
+        if table.marked:
+            rows = match_cells(marks, cells, radius)
+            matches.append(pd.concat([pd.DataFrame(known, rows.index), rows], axis=1))
+    tables = {"fields.csv": pd.DataFrame(fields)}
+    return tables | ({"finding.csv": pd.concat(matches)} if matches else {})
+
+
+def field_scores(run: RunFolder, table: SampleTable) -> dict[str, Any]:
+    found = score_cells(run.table("finding.csv"), table.abnormal or ()) if table.marked else {}
+    return {
+        "screening": found | score_fields(run.table("fields.csv")),
+        "weak": "x" not in table.rows,
+    }

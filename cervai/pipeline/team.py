@@ -7,6 +7,8 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -15,13 +17,17 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
+from lightning.pytorch.plugins import LayerSync
 from lightning.pytorch.plugins.environments import LightningEnvironment
-from torch import distributed
+from timm.layers import convert_sync_batchnorm
+from torch import distributed, nn
 
 from cervai.errors import InputError
 
-# Helpers wait while the leader reads and scores a dataset. A dead peer is noticed at once.
+# Helpers wait while the leader reads and scores a dataset. A dead one is noticed otherwise:
+# by gloo, by torchrun or by `_watch`.
 PATIENCE = timedelta(days=7)
+GRACE = 5
 HELPER = "import sys; from cervai.pipeline.team import help_locally; help_locally(*sys.argv[1:])"
 Result = TypeVar("Result")
 
@@ -74,12 +80,24 @@ class Team(LightningEnvironment):
         # The leader meets the same bad input, and reports it.
         with suppress(InputError):
             while job := self._exchange(None):
+                self.busy = True
                 job()
+                self.busy = False
 
     def _exchange(self, job: Any) -> Any:
         parcel = [job]
         distributed.broadcast_object_list(parcel, src=0, group=self.orders)
         return parcel[0]
+
+
+class SharedBatchNorm(LayerSync):
+    """PyTorch's own conversion drops the activation that timm's normalisation layers hold."""
+
+    def apply(self, model: nn.Module) -> nn.Module:
+        return convert_sync_batchnorm(model)
+
+    def revert(self, model: nn.Module) -> nn.Module:
+        return model
 
 
 _current = Team()
@@ -156,8 +174,24 @@ def _local_team(size: int) -> Iterator[None]:
             stack.callback(helper.kill)
         if not all(helper.stdout and helper.stdout.readline() for helper in helpers):
             raise OSError("A helper process could not start. Its error is above.")
-        with _joined(Team(0, size, size), address):
+        team = Team(0, size, size)
+        for helper in helpers if torch.cuda.is_available() else ():
+            threading.Thread(target=_watch, args=(team, helper, helpers), daemon=True).start()
+        with _joined(team, address):
             yield
+
+
+def _watch(
+    team: Team, helper: subprocess.Popen[bytes], helpers: list[subprocess.Popen[bytes]]
+) -> None:
+    """NCCL would go on waiting for a helper that has died, in a call that nothing can interrupt."""
+    if status := helper.wait():
+        time.sleep(GRACE)  # A leader that stopped it, or failed with it, is gone by then.
+        if _current is team:
+            print(f"Error: a helper process ended with status {status}.", file=sys.stderr)
+            for other in helpers:
+                other.kill()
+            os._exit(1)
 
 
 def help_locally(rank: str, size: str, address: str) -> None:

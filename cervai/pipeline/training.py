@@ -3,6 +3,8 @@
 import logging
 import math
 import signal
+import sys
+import threading
 import time
 import warnings
 from collections.abc import Callable
@@ -15,7 +17,6 @@ import numpy as np
 import torch
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.strategies import DDPStrategy
-from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from cervai import hardware
@@ -55,6 +56,9 @@ class Epochs(Callback):
         self.history, self.best, self.best_epoch = (state[key] for key in self.state_dict())
 
     def on_train_start(self, trainer: Trainer, task: LightningModule) -> None:
+        if threading.current_thread() is threading.main_thread():
+            # Lightning's handler exits with 0, and puts several processes out of step.
+            signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         self._stop_if_stale(trainer)
 
     def on_train_epoch_start(self, trainer: Trainer, task: LightningModule) -> None:
@@ -154,7 +158,7 @@ def _placement(members: team.Team) -> dict[str, Any]:
     if members.size > 1:
         # A static graph lets a network have weights that its loss never reaches.
         options["strategy"] = DDPStrategy(static_graph=True)
-        options["sync_batchnorm"] = torch.cuda.is_available()
+        options["plugins"] += [team.SharedBatchNorm()] * torch.cuda.is_available()
     return options
 
 
@@ -201,10 +205,14 @@ def _fit(
         try:
             resume = checkpoint if checkpoint.exists() else None
             trainer.fit(task, datamodule=data, ckpt_path=resume, weights_only=True)
-        except SIGTERMException:  # Lightning would exit with 0, as if the run had finished.
-            raise SystemExit(128 + signal.SIGTERM) from None
-    if keeper.best:
-        task.load_state_dict(keeper.best)
+        except SystemExit as stop:  # Lightning's answer to Ctrl-C.
+            raise (
+                stop.__context__ if isinstance(stop.__context__, KeyboardInterrupt) else stop
+            ) from None
+    weights = keeper.best or task.state_dict()
+    if members.size > 1:  # Layers that share their statistics would wait for the others.
+        task = make_task()
+    task.load_state_dict(weights)
     return task, {
         "images": len(data.training_set()),
         "best_epoch": keeper.best_epoch,

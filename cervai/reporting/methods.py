@@ -78,7 +78,8 @@ def _span(values: list[Any]) -> str:
 
 
 def _epochs(records: list[Values]) -> str:
-    return f"{_span([len(record['history']) for record in records])} epochs"
+    count = _span([len(record["history"]) for record in records])
+    return f"{count} epoch{'s' * (count != '1')}"
 
 
 def _split(metrics: Values, recipe: Values) -> str:

@@ -115,7 +115,8 @@ def write_screening_page(
     gallery: list[Example],
 ) -> None:
     """Inadequate images come first, since they need a new sample."""
-    ranked = images.sort_values("score", ascending=False, na_position="first").head(MOST_LISTED)
+    ranked = images.sort_values("score", ascending=False, na_position="first")
+    ranked = ranked.groupby(ranked["score"].isna()).head(MOST_LISTED)
     _write(
         "screening.html",
         folder,

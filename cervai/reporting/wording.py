@@ -5,6 +5,9 @@ from typing import Any
 
 DISCLAIMER = "cervai is a research tool, not a medical device."
 SYNTHETIC = "Synthetic demo cells: these scores show that the code runs, not that it is accurate."
+SYNTHETIC_MODEL = (
+    "This model learned from synthetic demo cells. Its answers on real cells mean nothing."
+)
 WEAK = (
     "Weak labels: each cell took its whole image's label, so scores for cells say only how well "
     "a patch gives away its image's class."

@@ -64,12 +64,15 @@ class Task(LightningModule):
         return losses
 
     def whole_step(
-        self, optimiser: torch.optim.Optimizer, batch: Batch, mixed: bool = True
+        self,
+        optimiser: torch.optim.Optimizer,
+        batch: Batch,
+        mixed: torch.dtype | None = torch.bfloat16,
     ) -> Scores:
         """All that Lightning would do for a batch, as one function that a graph can hold."""
         optimiser.zero_grad()
         with torch.autocast(self.device.type, enabled=False):
-            with torch.autocast(self.device.type, torch.bfloat16, mixed, cache_enabled=False):
+            with torch.autocast(self.device.type, mixed, bool(mixed), cache_enabled=False):
                 losses = self.losses(batch)
             _total(losses).backward()
             self.configure_gradient_clipping(optimiser)

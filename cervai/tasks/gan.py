@@ -111,7 +111,10 @@ class GANTask(Task):
         return losses
 
     def whole_step(
-        self, optimiser: torch.optim.Optimizer, batch: Batch, mixed: bool = True
+        self,
+        optimiser: torch.optim.Optimizer,
+        batch: Batch,
+        mixed: torch.dtype | None = torch.bfloat16,
     ) -> Scores:
         losses = super().whole_step(optimiser, batch, mixed)
         self._follow_generator()

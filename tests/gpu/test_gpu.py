@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from lightning import Trainer
 
 import cervai
 from cervai import hardware
@@ -13,7 +12,7 @@ from cervai.pipeline.settings import Training
 from cervai.tasks.classification import ClassificationTask
 from cervai.tasks.gan import GANTask, disturb
 from cervai.tasks.segmentation import SegmentationTask
-from tests.helpers import in_new_process, pipeline, table
+from tests.helpers import in_new_process, pipeline, pipeline_arguments, table
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 TASKS = {
@@ -72,6 +71,7 @@ def test_a_network_that_waits_for_the_gpu_trains_without_a_graph(data, tmp_path,
     assert "without a CUDA graph" in capsys.readouterr().out
 
 
+@pytest.mark.skipif(not hardware.can_compile(), reason="needs gcc")
 def test_a_long_fit_is_compiled_and_goes_on_learning(data, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(training, "WORTH_COMPILING", 0)
     _, losses = fitted(TASKS["segmenter"], data, tmp_path / "a.ckpt")
@@ -86,12 +86,20 @@ def test_float16_is_stable(name, data, tmp_path, monkeypatch):
     assert losses[-1, -1] < losses[0, -1]
 
 
-@pytest.mark.parametrize("name", TASKS)
-def test_nccl_trains_and_scores(name, data, tmp_path):
-    options = {"strategy": "ddp_spawn", "sync_batchnorm": True, "default_root_dir": tmp_path}
-    trainer = Trainer(devices=-1, max_epochs=2, precision="bf16-mixed", **options)
-    trainer.fit(TASKS[name](), data)
-    assert all(value.isfinite() for value in trainer.callback_metrics.values())
+def test_a_team_forms_over_nccl(demo, tmp_path):
+    launch = ["--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", "1"]
+    arguments = pipeline_arguments("baseline", demo, tmp_path)
+    code = "from torch.distributed.run import main; main()"
+    done = in_new_process(code, *launch, "-m", "cervai", *arguments)
+    assert done.returncode == 0, done.stderr
+    assert len(table(tmp_path / "predictions.csv")) == 12
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_two_gpus_train_the_main_pipeline(demo, tmp_path):
+    options = ["--devices", 2, "--classifier.backbones", "test_efficientnet"]
+    assert pipeline("res_dcgan_roi", demo, tmp_path, *options, "--segmenter.epochs", 20) == 0
+    assert table(tmp_path / "segmentation.csv")["dice_cell"].mean() > 0.8
 
 
 def test_disturbing_shifts_whole_pictures():
@@ -102,8 +110,7 @@ def test_disturbing_shifts_whole_pictures():
 
 
 def test_a_model_from_the_gpu_predicts_alike_without_one(demo, tmp_path):
-    devices = min(2, torch.cuda.device_count())
-    assert pipeline("res_dcgan_roi", demo, tmp_path / "run", "--devices", devices) == 0
+    assert pipeline("res_dcgan_roi", demo, tmp_path / "run") == 0
     code = (
         "import os, sys; os.environ['CUDA_VISIBLE_DEVICES'] = ''; import cervai; "
         "cervai.load(sys.argv[1]).predict(sys.argv[2]).to_csv(sys.argv[3])"

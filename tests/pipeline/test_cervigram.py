@@ -24,7 +24,7 @@ CERVIXNET = [
 
 @pytest.fixture(scope="module")
 def photographs(shared, demo):
-    """Drawn cells stand in: a large nucleus is a lesion. A healthy one's mask is empty or missing."""
+    """Drawn cells, whose large nuclei are lesions. A healthy one's mask is empty or missing."""
 
     def build(folder):
         shutil.copytree(demo, folder, dirs_exist_ok=True)
@@ -47,7 +47,8 @@ def scores(run):
 def test_cervixnet_learns_from_stored_features_and_maps_lesions(photographs, tmp_path, monkeypatch):
     made = []
     monkeypatch.setattr(stages, "framed", lambda *given: made.append(1) or framing.framed(*given))
-    assert pipeline("cervigram", photographs, run := tmp_path / "run", *CERVIXNET) == 0
+    run, out = tmp_path / "run", tmp_path / "out"
+    assert pipeline("cervigram", photographs, run, *CERVIXNET) == 0
     assert len(made) == (table(run / "split.csv")["role"] != "test").sum()
     found, images = scores(run), table(run / "predictions.csv")
     recalls = recall_score(
@@ -59,10 +60,12 @@ def test_cervixnet_learns_from_stored_features_and_maps_lesions(photographs, tmp
     assert len(table(run / "cases.csv")) == images["case"].nunique() == len(images) / 2
     assert "GLCM entropy" in (run / "report.html").read_text()
 
-    assert cervai("predict", run, photographs, "--out", out := tmp_path / "out", "--explain") == 0
+    assert cervai("predict", run, photographs, "--out", out, "--explain") == 0
     rows = table(out / "predictions.csv")
     marked = [np.any(Image.open(out / f"masks/{name}.png")) for name in rows["image"]]
     assert marked == list(rows["p_abnormal"] >= 0.5)
+    assert cervai("evaluate", run, photographs, "--out", tmp_path / "again") == 0
+    assert scores(tmp_path / "again") == pytest.approx(found)
     assert cervai("export", run, "--out", tmp_path / "onnx") == 0
     assert np.allclose(
         load(tmp_path / "onnx").predict(photographs)["p_abnormal"], rows["p_abnormal"], atol=1e-3
@@ -86,7 +89,8 @@ def test_anatomical_types_are_never_disease(tmp_path, capsys, refused):
     for number in range(18):
         save(tmp_path / f"set/train/Type_{number % 3 + 1}/{number}.jpg", cell(number)[0])
     wavelet = ["--classifier.backbones", "cervixnet.wavelet"]
-    assert pipeline("cervigram", tmp_path / "set", run := tmp_path / "run", *wavelet) == 0
+    run = tmp_path / "run"
+    assert pipeline("cervigram", tmp_path / "set", run, *wavelet) == 0
     assert "anatomy, not disease" in capsys.readouterr().out
     assert list(scores(run)) == ["case_accuracy"]
     assert load(run).info.lesions is None

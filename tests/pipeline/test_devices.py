@@ -6,7 +6,10 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 
+from cervai.models.classifier import Classifier
+from cervai.pipeline.team import SharedBatchNorm
 from tests.helpers import cervai, pipeline, pipeline_arguments, table
 
 CERVAI = [sys.executable, "-m", "cervai"]
@@ -96,3 +99,23 @@ def test_two_runs_at_once_share_one_store(demo, all_runs, tmp_path):
     assert printed.count("Segmenter: done") == printed.count("Segmenter: already trained") == 1
     for name in ("roi/predictions.csv", "normal/predictions.csv"):
         assert (tmp_path / name).read_bytes() == (all_runs / name).read_bytes()
+
+
+def test_sharing_batchnorm_keeps_the_activations_in_timms_layers():
+    network, images = (
+        Classifier(2, ["test_efficientnet"], 32, pretrained=False),
+        torch.rand(2, 3, 32, 32),
+    )
+    before = network.eval().features(images)
+    shared = SharedBatchNorm().apply(network).eval()
+    assert any(isinstance(layer, torch.nn.SyncBatchNorm) for layer in shared.modules())
+    assert torch.allclose(shared.features(images), before, rtol=1e-4, atol=0)
+
+
+def test_a_terminated_team_ends_with_the_signals_status(odd, tmp_path):
+    endless = ["--devices", 2, "--classifier.epochs", 100]
+    command = [*CERVAI, *pipeline_arguments("baseline", odd, tmp_path / "run", *endless)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as leader:
+        next(line for line in leader.stdout if line.startswith("Classifier 10/"))
+        leader.terminate()
+        assert leader.wait(60) == 143

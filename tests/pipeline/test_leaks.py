@@ -152,7 +152,8 @@ def test_a_further_dataset_is_learned_from_without_what_the_run_holds_out(demo, 
     tested = study.cohort.split.part(0, "test").rows["image"].iloc[0]
     shutil.copyfile(demo / tested, other / rows["image"][0])
 
-    assert pipeline("baseline", demo, run := tmp_path / "run", "--data.also", other) == 0
+    run = tmp_path / "run"
+    assert pipeline("baseline", demo, run, "--data.also", other) == 0
     metrics, split = json.loads((run / "metrics.json").read_text()), table(run / "split.csv")
     assert metrics["classes"] == ["normal", "abnormal"]
     assert metrics["stages"][0]["images"] > (split["role"] == "train").sum() + 20

@@ -1,18 +1,22 @@
 import json
 import shutil
+import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import shapely
 
 from cervai import load
 from cervai.data.demo import GLASS, draw_field, write_demo_fields
 from cervai.data.readers import read_table
+from cervai.data.readers.annotated import groups_of
 from cervai.evaluation.finding import match_points
 from cervai.imaging.geometry import resize_image
 from cervai.imaging.slides import open_scan
 from cervai.inference import screening
 from cervai.inference.finding import LearnedFinder
+from cervai.inference.review import UNLIKE
 from cervai.models.finder import FinderNetwork
 from tests.helpers import cervai, pipeline, save, table
 from tests.slides import write_slide
@@ -107,7 +111,7 @@ def test_fields_give_tables_and_valid_polygons_and_glass_is_inadequate(
 
 
 def test_the_tile_size_changes_no_cell(smear, tmp_path):
-    """With the default network, whose sight the margin must cover. Untrained, it peaks everywhere."""
+    """The margin must cover the default network's sight. Untrained, it peaks everywhere."""
     finder = LearnedFinder(FinderNetwork(pretrained=False, width=8).eval(), 0.5, 1, 0)
     for name, weights in finder.network.named_parameters():
         if name.endswith("bn2.weight"):  # They start at zero, which would blind the blocks.
@@ -190,12 +194,52 @@ def test_corrections_come_back_as_labels_from_fields_and_slides(run, smear, tmp_
     assert cervai("cut", tmp_path / "slides", "--out", tmp_path / "cut") == 0
     cut, whole = (read_table(tmp_path / name) for name in ("cut", "fields"))
     assert cut.marked
+    write_slide(tmp_path / "slides/b.tif", smear[0][:200])
+    shutil.copyfile(tmp_path / "slides/A.geojson", tmp_path / "slides/b.geojson")
+    refused(cervai("cut", tmp_path / "slides", "--out", tmp_path / "mixed"), "microns", "b.tif")
     assert cut.rows["group"].nunique() == 1
     crops = [
         {(k, c.tobytes()) for k, c in zip(t.rows["label"], t.images(), strict=True)}
         for t in (cut, whole)
     ]
     assert crops[0] == crops[1]
+
+
+def test_resuming_keeps_a_corrected_file(run, fields, tmp_path, monkeypatch):
+    for name in ("a.png", "b.png"):
+        save(tmp_path / "in" / name, draw_field(["HSIL"], np.random.default_rng(1))[0])
+    command = ["screen", run, tmp_path / "in", "--out", tmp_path / "out"]
+    with monkeypatch.context() as patch:
+        patch.setattr("cervai.pipeline.screen.write_screening_page", lambda *_: sys.exit())
+        with pytest.raises(SystemExit):
+            cervai(*command)
+    (tmp_path / "out/a.png.geojson").write_text("corrected")
+    assert cervai(*command) == 0
+    assert (tmp_path / "out/a.png.geojson").read_text() == "corrected"
+
+
+@pytest.mark.parametrize(
+    ("cells", "status"),
+    [
+        ([(0.99, True, ""), (0.1, False, UNLIKE), (0.1, False, UNLIKE)], "abnormal cells"),
+        ([(0.99, True, UNLIKE), (0.1, False, ""), (0.1, False, "")], "review"),
+        ([(0.3, True, ""), (0.1, False, "")], "review"),
+        ([(0.1, False, UNLIKE)], "review"),
+        ([(0.1, False, "")], "no abnormal cell found"),
+        ([], "inadequate"),
+    ],
+)
+def test_only_an_image_of_clear_cells_reads_as_clear(cells, status):
+    rows = pd.DataFrame(cells, columns=["p_abnormal", "flagged", "review"])
+    assert screening.summary_of(rows)["status"] == status
+
+
+def test_subfolders_are_patients_unless_they_are_classes_or_roles():
+    images = pd.Series(
+        ["train/HSIL/p1/a.tif", "train/NILM/P1/b.tif", "test/hsil/c.tif", "p2/d.tif"]
+    )
+    groups = groups_of(images, pd.Series(["HSIL", "Negative"]))
+    assert list(groups) == ["p1", "p1", "test/hsil/c.tif", "p2"]
 
 
 def test_a_region_labels_the_cells_that_are_extracted_in_it(smear, tmp_path):
@@ -220,6 +264,10 @@ def test_the_papers_method_runs_on_points_and_on_weak_labels(fields, tmp_path, c
     ]
     assert pipeline("screening", fields, tmp_path / "points", *paper) == 0
     assert scores(tmp_path / "points")["finding_recall"] > 0.7
+    assert cervai("evaluate", tmp_path / "points", fields, "--out", tmp_path / "again") == 0
+    assert scores(tmp_path / "again") == pytest.approx(scores(tmp_path / "points"), abs=1e-4)
+    cells = table(tmp_path / "points/finding.csv").dropna(subset="prediction")
+    assert list(cells["prediction"] != "NILM") == list(cells["p_abnormal"] >= 0.5)
     images = table(fields / "manifest.csv").groupby("image", as_index=False)["label"].min()
     images["image"] = [fields / name for name in images["image"]]
     images.replace("LSIL", "HSIL").to_csv(weak := tmp_path / "weak.csv", index=False)

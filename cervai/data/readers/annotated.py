@@ -5,9 +5,12 @@ from pathlib import Path, PurePosixPath
 
 import pandas as pd
 
+from cervai.data.labels import meaning
 from cervai.data.listing import list_files
-from cervai.data.marks import SUFFIX, marked_cells, marks_file
+from cervai.data.marks import SUFFIX, marked_cells
+from cervai.data.pairing import IMAGE_FOLDERS
 from cervai.data.readers.common import Source
+from cervai.data.sheets import ROLES
 from cervai.data.table import SampleTable
 from cervai.errors import InputError
 from cervai.imaging.slides import is_slide
@@ -19,21 +22,35 @@ def pairs(root: Path, images: list[PurePosixPath], marks: Path | None) -> dict[s
     """Each image's marks, under its name. The marks' folder mirrors the images' subfolders."""
     if marks and not marks.is_dir():
         raise InputError(f"There is no folder {marks}. Check data.marks.")
-    names: dict[PurePosixPath, set[str]] = defaultdict(set)
+    files: dict[str, list[Path]] = defaultdict(list)
     for entry in list_files(marks or root):
-        if entry.suffix.lower() == SUFFIX:
-            names[entry.parent].add(entry.name)
-    found = {
-        str(image): file
-        for image in images
-        if (file := marks_file(Path(image), (marks or root) / image.parent, names[image.parent]))
-    }
+        files[str(entry).lower()].append((marks or root) / entry)
+    found = {}
+    for image in images:
+        # `screen` names it after the whole file name, and QuPath after the stem.
+        wanted = {f"{name}{SUFFIX}".lower() for name in (image, image.with_suffix(""))}
+        if len(fitting := sorted(file for name in wanted for file in files.get(name, ()))) > 1:
+            raise InputError(f"Both {fitting[0]} and {fitting[1]} mark {image}. Keep one.")
+        if fitting:
+            found[str(image)] = fitting[0]
     if len(set(found.values())) < len(found):
         shared = pd.Series(found)[lambda files: files.duplicated()].iloc[0]
         raise InputError(f"{shared} fits two images. Name it in full, as in a.png{SUFFIX}.")
     if marks and not found:
         raise InputError(f"{marks} has no {SUFFIX} file that is named after an image in {root}.")
     return found
+
+
+def groups_of(images: pd.Series, labels: pd.Series) -> pd.Series:
+    """A subfolder holds one patient's images, unless it is named after a class or a role."""
+    telling_nothing = {*map(meaning, {*labels, "normal", "abnormal"}), *ROLES, *IMAGE_FOLDERS}
+
+    def folder(image: str) -> str:
+        parts = PurePosixPath(image).parent.parts
+        return "/".join(part.casefold() for part in parts if meaning(part) not in telling_nothing)
+
+    folders = images.map(folder)
+    return folders.where(folders != "", images) if folders.nunique() > 1 else images
 
 
 def read(source: Source) -> SampleTable | None:
@@ -56,11 +73,7 @@ def read(source: Source) -> SampleTable | None:
     )
     if rows.empty:
         raise InputError(f"The {SUFFIX} files for {source.root} classify no cell. Set the classes.")
-    # As with class folders, a subfolder holds one patient's or slide's fields.
-    folders = rows["image"].map(lambda name: str(PurePosixPath(name).parent).casefold())
-    rows["group"] = (
-        folders.where(folders != ".", rows["image"]) if folders.nunique() > 1 else rows["image"]
-    )
+    rows["group"] = groups_of(rows["image"], rows["label"])
     table = SampleTable(NAME, source.root, rows)
     if unmarked := len(source.images) - rows["image"].nunique():
         return table.with_note(f"{unmarked:,} images without classified marks are left out.")
