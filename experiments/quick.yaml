@@ -45,8 +45,8 @@ finder:
   weight_decay: 0.05
   schedule: cosine
   batch_size: 16
-  epochs: 20
-  step_budget: 1600
+  epochs: 40
+  step_budget: 3200
   patience: null
   turns: 2
   radius: 15

@@ -25,6 +25,7 @@ TILE = 2048
 ALIGNMENT = 32
 MARGIN = 160  # Further than the network sees, in its own pixels.
 PEAK_SIDE = 5
+EDGE = 12  # Nearer to the image's edge, a nucleus is cut, and people neither mark nor grade it.
 PAPER_MARGIN = 128
 PATCH_SIDES = (16, 512)
 
@@ -80,7 +81,8 @@ class LearnedFinder:
         places, centres, heights = _peaks(heat, self.threshold)
         places = places * STRIDE + (left, top)
         owned = ((places >= tile[:2]) & (places < tile[2:])).all(axis=1)
-        centres = ((centres + 0.5) * STRIDE + (left, top)).clip(0, np.array(size) - 0.5)
+        centres, edge = (centres + 0.5) * STRIDE + (left, top), EDGE * self.zoom
+        owned &= ((centres >= edge) & (centres <= np.array(size) - edge)).all(axis=1)
         points = np.floor(centres / self.zoom).astype(int)[owned].tolist()
         return [
             Cell(x, y, peak) for (x, y), peak in zip(points, heights[owned].tolist(), strict=True)
