@@ -10,6 +10,9 @@ from cervai.data import transforms
 from cervai.data.transforms import Augmentation
 
 LUMA = (0.299, 0.587, 0.114)
+# In optical density: how far the dyes' colours mix, their strength (as a logarithm), the glass's tint.
+RESTAIN_CHANCE, MIXING, STRENGTH, TINT = 0.7, 0.15, 0.35, 0.06
+GREY_CHANCE = 0.15
 
 
 class _Dice:
@@ -32,11 +35,15 @@ def augment_batch(pixels: Tensor, kind: Augmentation, seed: int) -> Tensor:
         return pixels
     dice = _Dice(len(pixels), seed, pixels.device)
     maps = pixels.permute(0, 3, 1, 2).float()
-    grid = functional.affine_grid(_placements(dice, kind == "full"), list(maps.shape), False)
+    grid = functional.affine_grid(
+        _placements(dice, kind in ("full", "stain")), list(maps.shape), False
+    )
     masked = maps.shape[1] == 4
     images = maps[:, :3] if masked else maps
     images = functional.grid_sample(images, grid, "bilinear", "reflection", False)
-    parts = [images if kind == "turns" else _jittered(images, dice)]
+    if kind != "turns":
+        images = _jittered(images, dice)
+    parts = [_restained(images.clamp(0, 255), dice) if kind == "stain" else images]
     if masked:
         parts.append(functional.grid_sample(maps[:, 3:], grid, "nearest", "reflection", False))
     return torch.cat(parts, dim=1).round().clamp(0, 255).byte().permute(0, 2, 3, 1).contiguous()
@@ -70,3 +77,19 @@ def _jittered(images: Tensor, dice: _Dice) -> Tensor:
     hue = (chosen * dice.within(2 * math.pi * transforms.HUE)).view(-1, 1, 1, 1)
     sideways = (images.roll(1, dims=1) - images.roll(-1, dims=1)) / math.sqrt(3)
     return torch.lerp(images.mean(dim=1, keepdim=True), images, hue.cos()) + hue.sin() * sideways
+
+
+def _restained(images: Tensor, dice: _Dice) -> Tensor:
+    """As from another laboratory. The Papanicolaou stain has too many dyes to unmix them."""
+    chosen = dice.chance(RESTAIN_CHANCE)
+
+    def drawn(count: int, reach: float) -> Tensor:
+        return torch.stack([chosen * dice.within(reach) for _ in range(count)], 1)[..., None, None]
+
+    density = -((images + 1) / 256).log()
+    density = density + torch.einsum("bij,bjhw->bihw", drawn(9, MIXING).view(-1, 3, 3), density)
+    density = density * drawn(1, STRENGTH).exp() + drawn(3, TINT) + drawn(1, 2 * TINT)
+    images = (256 * (-density).exp() - 1).clamp(0, 255)
+    images = torch.lerp(images, _grey(images), dice.chance(GREY_CHANCE).view(-1, 1, 1, 1))
+    blurred = functional.avg_pool2d(images, 3, 1, 1, count_include_pad=False)
+    return torch.lerp(images, blurred, drawn(1, 1))  # Negative weights sharpen.

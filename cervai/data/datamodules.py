@@ -102,7 +102,8 @@ class BaseDataModule(LightningDataModule):
         return self.trainer.global_rank, self.trainer.world_size
 
     def _loader(self, dataset: CellDataset, batch_size: int, draws: Draws) -> Loader:
-        if self.trainer and (device := self.trainer.strategy.root_device).type == "cuda":
+        device = self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
+        if device.type == "cuda" or dataset.augmentation == "stain":
             return DeviceBatches(dataset, batch_size, draws, device)
         # No workers: the network needs every core, and loading is a small part of a step.
         # The generator is its own, so that loading never shifts dropout or noise.

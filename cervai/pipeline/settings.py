@@ -32,7 +32,7 @@ class Training(Options):
 
 class Supervised(Training):
     patience: PositiveInt | None
-    augmentation: Literal["none", "turns", "colour", "full"]
+    augmentation: Literal["none", "turns", "colour", "full", "stain"]
     schedule: Literal["cosine", "one_cycle", "constant"]
     weight_decay: NonNegativeFloat
     pretrained: bool

@@ -19,6 +19,7 @@ AUGMENTATIONS = {
     "turns": "flips and quarter turns",
     "colour": "flips, quarter turns and colour jitter",
     "full": "flips, rotation, zoom and colour jitter",
+    "stain": "flips, rotation, zoom, colour jitter, and changes of stain and focus",
 }
 LOSSES = {"dice_bce": "Dice plus cross-entropy", "jaccard": "Jaccard"}
 
