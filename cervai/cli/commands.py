@@ -50,10 +50,8 @@ def _report_failures(errors: Any, out: Path) -> None:
 
 
 def screen(given: Namespace) -> None:
-    from cervai import hardware
     from cervai.pipeline.screen import screen_to_folder
 
-    hardware.keep_freed_memory()
     images, errors = screen_to_folder(
         given.model, given.input, given.out, given.microns, given.model_microns, given.tile
     )

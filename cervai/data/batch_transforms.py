@@ -10,7 +10,7 @@ from cervai.data import transforms
 from cervai.data.transforms import Augmentation
 
 LUMA = (0.299, 0.587, 0.114)
-# In optical density: how far the dyes' colours mix, their strength (as a logarithm), the glass's tint.
+# In optical density: how far the dyes' colours mix, their log strength, and the glass's tint.
 RESTAIN_CHANCE, MIXING, STRENGTH, TINT = 0.7, 0.15, 0.35, 0.06
 GREY_CHANCE = 0.15
 

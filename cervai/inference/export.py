@@ -1,4 +1,4 @@
-"""A network as ONNX, in float32 or int8."""
+"""A network as ONNX."""
 
 import copy
 import logging
@@ -8,10 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import onnx
 import torch
-from onnxruntime import quantization
 from torch import Tensor, nn
 
 from cervai.errors import InputError
@@ -20,11 +17,10 @@ from cervai.models.classifier import Classifier
 from cervai.models.finder import FinderNetwork
 
 TOLERANCE = 2e-3  # Of the largest output, on random pixels.
-CALIBRATION_BATCH = 4
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -54,7 +50,7 @@ def write_onnx(network: nn.Module, side: int, path: Path) -> None:
     network.to(memory_format=torch.contiguous_format)
     example = torch.rand(3, *shape, generator=torch.Generator().manual_seed(0))
     try:
-        with _quiet():
+        with quiet():
             program = torch.onnx.export(
                 network,
                 (example[:2],),
@@ -78,35 +74,3 @@ def write_onnx(network: nn.Module, side: int, path: Path) -> None:
     gap = (ExportedNetwork({}, path)(example) - expected).abs().max()
     if not gap <= TOLERANCE * expected.abs().max().clamp(min=1):
         raise InputError(f"ONNX Runtime's answers differ by {gap:.2g}. Use this model unexported.")
-
-
-class _Examples(quantization.CalibrationDataReader):
-    def __init__(self, images: Tensor) -> None:
-        self.batches = iter(images.cpu().split(CALIBRATION_BATCH))
-
-    def get_next(self) -> dict[str, np.ndarray] | None:
-        batch = next(self.batches, None)
-        return None if batch is None else {INPUT: np.ascontiguousarray(batch.numpy())}
-
-
-def quantise(path: Path, examples: Tensor) -> None:
-    """Convolutions take their ranges from `examples`; a transformer's vary too much for that."""
-    model = onnx.load(path)
-    kinds = [node.op_type for node in model.graph.node]
-    with _quiet():
-        if kinds.count("MatMul") > kinds.count("Conv"):
-            quantization.quantize_dynamic(
-                model, path, ["MatMul"], per_channel=True, reduce_range=True
-            )
-            return
-        quantization.quantize_static(
-            model,
-            path,
-            _Examples(examples),
-            op_types_to_quantize=["Conv", "Add", "Relu", "Clip", "MaxPool"],
-            per_channel=True,
-            # Seven-bit weights: without VNNI instructions, eight-bit products overflow.
-            reduce_range=True,
-            activation_type=quantization.QuantType.QUInt8,
-            weight_type=quantization.QuantType.QInt8,
-        )

@@ -16,10 +16,11 @@ from cervai.evaluation.intervals import Statistics, weighted_mean
 from cervai.evaluation.paired import paired_differences
 from cervai.files import make_output_folder, write_text
 from cervai.inference import folder as model_folder
-from cervai.inference.export import quantise, write_onnx
+from cervai.inference.export import write_onnx
 from cervai.inference.framing import classifier_input
 from cervai.inference.masking import network_input
 from cervai.inference.model import Model
+from cervai.inference.quantisation import quantise
 from cervai.pipeline.evaluate import Matching, matched_predictions, open_for_model
 from cervai.pipeline.scoring import mask_rows
 from cervai.reporting.wording import METRICS
@@ -37,9 +38,9 @@ def save_exported(model: Model, folder: Path, examples: Sequence[np.ndarray] | N
         write_onnx(network, size, path)
         # The finder stays in float32, since only the grading's loss is measured.
         if examples and name == "segmenter":
-            quantise(path, network_input(examples, size, network))
+            quantise(path, network_input(examples, size, network).cpu().numpy())
         elif views and name != "finder":
-            quantise(path, classifier_input(views, network))
+            quantise(path, classifier_input(views, network).cpu().numpy())
     model_folder.describe(model, folder, "onnx-int8" if examples else "onnx")
 
 

@@ -1,9 +1,15 @@
 import shutil
 
 import numpy as np
+import onnx
 import pytest
+import torch
 
 from cervai import load
+from cervai.inference.export import write_onnx
+from cervai.inference.quantisation import equalise, quantise
+from cervai.inference.runtime import ExportedNetwork
+from cervai.models.classifier import Classifier
 from tests.helpers import RELEASED, cervai, pipeline, table
 
 
@@ -46,3 +52,30 @@ def test_what_an_export_cannot_do_is_a_message(exported, demo, tmp_path, refused
     damaged = shutil.copytree(exported, tmp_path / "damaged")
     (damaged / "segmenter.onnx").write_text("?")
     refused(cervai("predict", damaged, demo, "--out", tmp_path / "d"), "damaged", "segmenter.onnx")
+
+
+def test_evening_out_channels_changes_no_answer_and_rescues_int8(tmp_path):
+    torch.manual_seed(0)
+    network, images = (
+        Classifier(3, ["test_resnet"], 32, pretrained=False),
+        torch.rand(16, 3, 32, 32),
+    )
+    block = network.eval().backbones[0].trunk.layer1[0]
+    for layer in network.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.weight.data.uniform_(0.5, 1)
+            layer.bias.data.uniform_(0, 0.1)
+    block.bn1.weight.data[0] *= 300  # One loud channel, which the next layer turns down again.
+    block.conv2.weight.data[:, 0] /= 300
+    write_onnx(network, 32, path := tmp_path / "a.onnx")
+
+    def error(file):
+        features = ExportedNetwork({}, file).outputs(images)[1]
+        return (features - network.outputs(images)[1]).norm() / features.norm()
+
+    equalise(model := onnx.load(path), [images.numpy()])
+    onnx.save(model, tmp_path / "even.onnx")
+    assert model != onnx.load(path)
+    assert error(tmp_path / "even.onnx") < 1e-5
+    quantise(path, images.numpy())
+    assert 0 < error(path) < 0.02
