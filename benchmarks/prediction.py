@@ -46,7 +46,6 @@ def untrained(backbone: str, size: int) -> Model:
 
 
 def eager(model: Path, images: Path, turn: Turn) -> None:
-    hardware.keep_freed_memory()  # As the command does, so both sides get it.
     network = cervai.load(model).classifiers[0]
     network.to(memory_format=torch.contiguous_format)
     resize = transforms.Resize((network.spec["size"],) * 2)
@@ -59,7 +58,7 @@ def eager(model: Path, images: Path, turn: Turn) -> None:
 
 
 def ours(model: Path, images: Path, turn: Turn) -> None:
-    hardware.keep_freed_memory()
+    hardware.keep_freed_memory()  # As `cervai predict` does.
     loaded = cervai.load(model)
     while True:
         turn(len(loaded.predict(images)))

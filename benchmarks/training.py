@@ -15,11 +15,13 @@ from torch.utils.data import default_collate
 from benchmarks import plain
 from benchmarks.turns import Turn, race, show
 from cervai import hardware
+from cervai.console import console
 from cervai.data.cache import cache_cells
 from cervai.data.datamodules import BaseDataModule
 from cervai.data.readers import read_table
 from cervai.data.survey import survey
 from cervai.data.table import SampleTable
+from cervai.pipeline import training
 from cervai.pipeline.recipes import load_settings
 from cervai.pipeline.stages import classification_task, segmentation_task
 from cervai.pipeline.training import fit
@@ -45,6 +47,7 @@ def lay_out(table: SampleTable, count: int, root: Path) -> Path:
 def _settings(name: str, recipe: str = "quick", epochs: int = 10**4) -> Any:
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
     warnings.simplefilter("ignore")
+    console.quiet = True
     changes = {"epochs": epochs, "step_budget": None, "pretrained": False}
     return getattr(load_settings(recipe), name).model_copy(update=changes)
 
@@ -71,9 +74,6 @@ def _data(name: str, settings: Any, root: Path) -> tuple[BaseDataModule, list[st
 
 
 def ours(name: str, settings: Any, root: Path, turn: Turn) -> None:
-    from cervai.console import console
-    from cervai.pipeline import training
-
     console.quiet = True
     training.WORTH_COMPILING = 10**9  # The default recipes are too short for it.
     data, classes = _data(name, settings, root)

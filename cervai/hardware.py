@@ -8,9 +8,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import torch
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
 Precision = Literal["32-true", "bf16-mixed", "16-mixed"]
 
@@ -27,12 +29,23 @@ def training_precision() -> Precision:
     return "bf16-mixed" if torch.cpu._is_avx512_bf16_supported() else "32-true"
 
 
+class _TokensAsPixels(TorchFunctionMode):
+    """A transformer's linear layers as 1×1 convolutions, which use all of an AMD CPU's width."""
+
+    def __torch_function__(self, call: Any, _: Any, given: Any = (), named: Any = None) -> Any:
+        if call is functional.linear and given[0].ndim == 3 and given[0].is_cpu and not named:
+            tokens, weights, *bias = given
+            pixels = tokens[:, :, None].permute(0, 3, 1, 2)
+            return functional.conv2d(pixels, weights[..., None, None], *bias)[..., 0].mT
+        return call(*given, **(named or {}))
+
+
 @contextmanager
 def predicting() -> Iterator[None]:
     """No gradients, and true float32: a GPU's convolutions would keep only ten bits."""
     allowed, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
     try:
-        with torch.no_grad():
+        with torch.no_grad(), _TokensAsPixels():
             yield
     finally:
         torch.backends.cudnn.allow_tf32 = allowed

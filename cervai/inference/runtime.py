@@ -22,8 +22,8 @@ class ExportedNetwork(nn.Module):
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         options.log_severity_level = 3
-        # Without VNNI instructions, the quicker int8 products overflow.
-        options.add_session_config_entry("session.x64quantprecision", "1")
+        if not torch.cpu._is_vnni_supported():  # The quicker int8 products would overflow.
+            options.add_session_config_entry("session.x64quantprecision", "1")
         try:
             self.session = onnxruntime.InferenceSession(
                 path.read_bytes(), options, ["CPUExecutionProvider"]
