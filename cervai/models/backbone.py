@@ -98,9 +98,12 @@ class Backbone(nn.Module):
     def is_transformer(self) -> bool:
         return any(hasattr(module, "fused_attn") for module in self.trunk.modules())
 
-    def forward(self, images: Tensor) -> Tensor:
+    def trunk_maps(self, images: Tensor) -> Tensor:
         features = getattr(self.trunk, "forward_features", self.trunk)
-        return self.neck(self.as_maps(features(self.normalise(images))))
+        return self.as_maps(features(self.normalise(images)))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.neck(self.trunk_maps(images))
 
     @property
     def explains_tokens(self) -> bool:

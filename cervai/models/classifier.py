@@ -92,9 +92,14 @@ class Classifier(nn.Module):
         return self.head(self.features(images))
 
     def outputs(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """The logits, and the maps' means, by which an unfamiliar image is known."""
-        maps = [backbone(images) for backbone in self.backbones]
-        return self.head(self._joined(maps, self.pooled)), self._joined(maps, True)
+        """The logits, and the features by which an unfamiliar image is known.
+
+        Those are the trunks', since a neck keeps little but what tells the classes apart.
+        """
+        backbones: Any = self.backbones
+        maps = [backbone.trunk_maps(images) for backbone in backbones]
+        necked = [backbone.neck(each) for backbone, each in zip(backbones, maps, strict=True)]
+        return self.head(self._joined(necked, self.pooled)), self._joined(maps, True)
 
 
 def majority_vote(probabilities: Tensor) -> Tensor:
