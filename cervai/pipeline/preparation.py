@@ -85,7 +85,7 @@ def _check_subject(settings: Settings, subject: str, table: SampleTable) -> None
 def _other(path: Path, settings: Settings) -> Cohort:
     """A further dataset to learn from. It is never tested, so its test rows train too."""
     try:
-        found = survey(as_binary(read_table(path, DataOptions(crop=settings.data.crop))), False)
+        found = survey(as_binary(_second_table(path, settings)), False)
         found.require_usable(masks=False)
         split = make_split(found.table, seed=settings.seed)
     except InputError as error:
@@ -125,18 +125,23 @@ def _check_mask_settings(
         )
 
 
-def _lender(path: Path, settings: Settings) -> Cohort:
+def _second_table(path: Path, settings: Settings) -> SampleTable:
     options = DataOptions(
         **settings.data.model_dump(include={"mask_values", "crop", "given_split"})
     )
     table = read_table(path, options)
-    if not table.has_masks:
-        raise InputError(f"{path} has no masks. Give --segmenter.data a dataset that has them.")
     # Grouped the same way, the same names mean the same patients. Other sets keep their groups.
     for name in ("group_column", "group_pattern"):
         if value := getattr(settings.data, name):
             with suppress(InputError):
                 table = read_table(path, options.model_copy(update={name: value}))
+    return table
+
+
+def _lender(path: Path, settings: Settings) -> Cohort:
+    table = _second_table(path, settings)
+    if not table.has_masks:
+        raise InputError(f"{path} has no masks. Give --segmenter.data a dataset that has them.")
     found = survey(table)
     found.require_usable(masks=True)
     say(f"Masks from {found.table.describe()}")
