@@ -57,21 +57,9 @@ METRICS = {
     "lesion_accuracy": "Lesion pixels, accuracy",
     "lesion_dice": "Lesion pixels, Dice",
 }
-HEADLINE = (
-    "accuracy",
-    "macro_f1",
-    "binary_accuracy",
-    "auroc",
-    "dice_cell",
-    "dice_nucleus",
-    "finding_f1",
-    "chain_sensitivity",
-    "field_auroc",
-    "di",
-    "case_accuracy",
-    "case_auroc",
-    "lesion_dice",
-)
+HEADLINE = ("accuracy", "macro_f1", "binary_accuracy", "auroc", "dice_cell", "dice_nucleus")
+SCREENING_HEADLINE = ("finding_f1", "chain_sensitivity", "field_auroc")
+CERVIGRAM_HEADLINE = ("di", "case_accuracy", "case_auroc", "lesion_dice")
 
 
 def number(value: float | None, form: str = ".3f") -> str:
@@ -98,5 +86,5 @@ def score_lines(metrics: Mapping[str, Any], headline: bool = False) -> list[tupl
     return [
         (METRICS[name] + lent * (name not in metrics["classification"]), with_interval(estimate))
         for name, estimate in all_scores(metrics).items()
-        if name in HEADLINE or not headline
+        if name in HEADLINE + SCREENING_HEADLINE + CERVIGRAM_HEADLINE or not headline
     ]

@@ -103,6 +103,16 @@ def test_batched_augmentation_is_as_strong_as_albumentations_and_moves_the_mask(
     assert not torch.equal(served["image"], on_device(cells, epoch=1)[1]["image"])
 
 
+def test_restaining_varies_colour_more_and_keeps_the_nucleus_darkest(dataset):
+    pixels = torch.from_numpy(dataset("none").stored(np.zeros(200, int))[0])
+    full, stain = (augment_batch(pixels, kind, 0).float() for kind in ("full", "stain"))
+    spreads = [(each[..., 0] - each[..., 2]).mean(dim=(1, 2)).std() for each in (full, stain)]
+    assert spreads[1] > 2 * spreads[0]
+    for each in stain:
+        outside, cytoplasm, nucleus = (each[each[..., 3] == r][:, :3].mean() for r in range(3))
+        assert outside > cytoplasm > nucleus
+
+
 def test_the_cache_follows_content_and_size(demo, tmp_path):
     table, store = survey(read_table(demo)).table, Store(tmp_path)
     changed = table.with_rows(table.rows.assign(digest=table.rows["digest"].shift(fill_value="x")))

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -82,7 +83,7 @@ def test_a_damaged_or_newer_folder_is_refused(all_runs, tmp_path):
     (folder / "segmenter.safetensors").write_bytes(b"cut")
     with pytest.raises(InputError, match="damaged"):
         load(folder)
-    (folder / "model.json").write_text(json.dumps({"format": 2}))
+    (folder / "model.json").write_text(json.dumps({"format": 3}))
     with pytest.raises(InputError, match="Upgrade"):
         load(folder)
 
@@ -110,3 +111,15 @@ def test_grad_cam_finds_the_patch_that_decides_the_class(backbone):
     for index, corner in enumerate(corners):
         heat = grad_cam(network.eval(), picture(1, corner), 1)
         assert np.argmax([heat[each].mean() for each in corners]) == index
+
+
+def test_a_mean_ensemble_answers_with_its_members_mean(all_runs):
+    models = [load(all_runs / name) for name in ("baseline", "roi")]
+    info = models[0].info.model_copy(update={"averaged": True, "temperature": 1})
+    members, images = [model.classifiers[0] for model in models], [cell(n)[0] for n in range(4)]
+    first, second, both = (
+        replace(models[0], info=info, classifiers=chosen).predict(images)["p_abnormal"]
+        for chosen in (members[:1], members[1:], members)
+    )
+    assert not np.allclose(first, second, atol=1e-4)
+    assert np.allclose(both, (first + second) / 2, atol=1e-6)
