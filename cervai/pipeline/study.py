@@ -78,8 +78,10 @@ class Study:
         return (self.cohort, fold) if self.lender is None else (self._apart(self.lender, fold), 0)
 
     def learning(self, fold: int) -> Learning:
-        others = tuple(self._apart(other, fold).learning(0) for other in self.others)
-        return replace(self.cohort.learning(fold), others=others)
+        rows = self.cohort.learning(fold)
+        others = (self._apart(other, fold).learning(0) for other in self.others)
+        # Each dataset orders its classes by its own grades, and the network has one order.
+        return replace(rows, others=tuple(replace(each, classes=rows.classes) for each in others))
 
     def seen(self, fold: int) -> np.ndarray:
         rows = self.learning(fold)

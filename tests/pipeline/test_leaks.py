@@ -160,3 +160,17 @@ def test_a_further_dataset_is_learned_from_without_what_the_run_holds_out(demo, 
     assert cervai("evaluate", run, other, "--out", tmp_path / "scores") == 0
     marked = table(tmp_path / "scores/predictions.csv")
     assert set(marked["image"][~marked["seen"]]) == set(rows["image"][:2])
+
+
+def test_a_further_datasets_labels_mean_the_same_whatever_their_order(demo, tmp_path):
+    write_demo(other := tmp_path / "other", groups=45, cells=3, seed=1)
+    rows = table(other / "manifest.csv").replace(
+        {"label": {"NILM": "normal", "LSIL": "abnormal", "HSIL": "abnormal"}}
+    )
+    rows.assign(group="other " + rows["group"]).to_csv(other / "manifest.csv", index=False)
+    options = ["--data.also", other, "--classifier.epochs", 10, "--classifier.learning_rate", 0.005]
+    assert pipeline("baseline", demo, tmp_path / "run", *options) == 0
+    metrics = json.loads((tmp_path / "run/metrics.json").read_text())
+    assert metrics["classes"] == ["normal", "abnormal"]
+    assert metrics["classification"]["auroc"]["value"] > 0.9
+    assert metrics["models"][0]["validation"]["accuracy"] > 0.8
