@@ -25,9 +25,11 @@ def crop_around(field: np.ndarray, x: int, y: int, side: int) -> np.ndarray:
             f"the point ({x}, {y}) lies outside its {width}×{height} pixels. "
             "Give x and y in pixels from the top left corner."
         )
-    return field[np.ix_(_mirrored(y, side, height), _mirrored(x, side, width))]
+    left, top = x - side // 2, y - side // 2
+    return field[np.ix_(mirrored(top, side, height), mirrored(left, side, width))]
 
 
-def _mirrored(centre: int, side: int, length: int) -> np.ndarray:
-    places = (np.arange(side) + centre - side // 2) % (2 * length)
+def mirrored(start: int, count: int, length: int) -> np.ndarray:
+    """`count` indices from `start`, reflected at both ends of an axis."""
+    places = np.arange(start, start + count) % (2 * length)
     return np.minimum(places, 2 * length - 1 - places)

@@ -14,6 +14,7 @@ import openslide
 from PIL import Image
 
 from cervai.errors import InputError
+from cervai.imaging.geometry import mirrored
 from cervai.imaging.reading import PIXEL_LIMIT, read_image
 
 # Always slides. A TIFF is a slide if it is tiled, and otherwise a field.
@@ -138,7 +139,7 @@ class Scan:
                 f"Choose one of 1 to {PIXEL_LIMIT // 10**6} million pixels."
             )
         full_width, full_height = self.scaled_size(scale)
-        return _mirrored(left, width, full_width), _mirrored(top, height, full_height)
+        return mirrored(left, width, full_width), mirrored(top, height, full_height)
 
     def _coarsest(self, downsample: float, reduced: float) -> tuple[_Level, int]:
         """The last level within `downsample`, and the factor that takes it closest to `reduced`."""
@@ -169,11 +170,6 @@ class Scan:
             source = Image.fromarray(np.pad(np.asarray(source), padding, "edge"))
         box = (start[0] - x, start[1] - y, stop[0] - x, stop[1] - y)
         return np.asarray(source.resize(size.tolist(), Image.Resampling.BILINEAR, box))
-
-
-def _mirrored(start: int, count: int, length: int) -> np.ndarray:
-    places = np.arange(start, start + count) % (2 * length)
-    return np.minimum(places, 2 * length - 1 - places)
 
 
 def _block_parts(start: int, stop: int) -> Iterator[tuple[int, slice, slice]]:

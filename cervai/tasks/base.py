@@ -77,7 +77,15 @@ class Task(LightningModule):
             _total(losses).backward()
             self.configure_gradient_clipping(optimiser)
             optimiser.step()
+        self.after_step()
         return {name: loss.detach() for name, loss in losses.items()}
+
+    def after_step(self) -> None:
+        """Runs once the weights have moved, inside the CUDA graph if there is one."""
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        if self.automatic_optimization:
+            self.after_step()
 
     def on_train_end(self) -> None:
         self._captured = None
@@ -116,6 +124,14 @@ class Task(LightningModule):
         self._sums = {}
         del means["samples"]
         self.log_dict({f"{role}/{k}": v for k, v in means.items()}, prog_bar=True, sync_dist=True)
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        optimiser = self.optimiser(
+            [{"params": self.parameters()}],
+            lr=self.hparams["learning_rate"],
+            weight_decay=self.hparams["weight_decay"],
+        )
+        return self.scheduled(optimiser, self.hparams["schedule"])
 
     def optimiser(self, groups: list[dict[str, Any]], **options: Any) -> torch.optim.AdamW:
         # A fused step unscales float16 gradients itself, too late for clipping.

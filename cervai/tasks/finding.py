@@ -1,7 +1,6 @@
 """Learning where the nuclei are, from marked points."""
 
 import torch
-from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch.nn import functional
 
 from cervai.data.loading import Batch
@@ -43,11 +42,3 @@ class FindingTask(Task):
 
     def scores(self, batch: Batch) -> Scores:
         return self.losses(batch)
-
-    def configure_optimizers(self) -> OptimizerLRScheduler:
-        optimiser = self.optimiser(
-            [{"params": self.parameters()}],
-            lr=self.hparams["learning_rate"],
-            weight_decay=self.hparams["weight_decay"],
-        )
-        return self.scheduled(optimiser, self.hparams["schedule"])

@@ -1,7 +1,6 @@
 """Learning to draw cells, with their masks if the batches have them."""
 
 import copy
-from typing import Any
 
 import torch
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
@@ -110,26 +109,13 @@ class GANTask(Task):
             losses["reconstruction_loss"] = self.hparams["reconstruction"] * error
         return losses
 
-    def whole_step(
-        self,
-        optimiser: torch.optim.Optimizer,
-        batch: Batch,
-        mixed: torch.dtype | None = torch.bfloat16,
-    ) -> Scores:
-        losses = super().whole_step(optimiser, batch, mixed)
-        self._follow_generator()
-        return losses
-
     def on_train_start(self) -> None:
         done = self.trainer.fit_loop.epoch_loop.batch_progress.total.completed
         self.steps.fill_(done)
 
-    def on_train_batch_end(self, *_: Any) -> None:
-        if self.automatic_optimization:
-            self._follow_generator()
-
     @torch.no_grad()
-    def _follow_generator(self) -> None:
+    def after_step(self) -> None:
+        """Move the averaged generator towards the trained one."""
         self.steps += 1
         rate = (10 / (self.steps + 10)).clamp(min=AVERAGING)
         means: list[Tensor] = [*self.average.parameters()]

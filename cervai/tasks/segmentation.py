@@ -3,7 +3,6 @@
 from typing import Literal
 
 import torch
-from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 from torch.nn import functional
 
@@ -75,11 +74,3 @@ class SegmentationTask(Task):
         dice = torch.where(total > 0, 2 * shared / total, 1).mean(dim=0)
         loss = mask_loss(logits, truth, self.hparams["loss"])
         return {"loss": loss, **dict(zip(("dice_cell", "dice_nucleus"), dice, strict=False))}
-
-    def configure_optimizers(self) -> OptimizerLRScheduler:
-        optimiser = self.optimiser(
-            [{"params": self.parameters()}],
-            lr=self.hparams["learning_rate"],
-            weight_decay=self.hparams["weight_decay"],
-        )
-        return self.scheduled(optimiser, self.hparams["schedule"])
