@@ -70,6 +70,7 @@ classifier:
   drop_path: 0
   loss: cross_entropy
   label_smoothing: 0.05
+  mixup: 0
   balanced: false
   schedule: cosine
   batch_size: 16
@@ -78,3 +79,4 @@ classifier:
   patience: null
   turns: 4
   measurements: true
+  crop_size: false

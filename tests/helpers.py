@@ -12,7 +12,7 @@ from cervai.cli.main import main
 from cervai.data.demo import STAINS, draw_cell
 
 TINY = Path(__file__).with_name("tiny.yaml")
-RELEASED = Path(__file__).parent / "released/format-1"
+RELEASED = sorted((Path(__file__).parent / "released").iterdir())
 
 
 def cervai(*arguments):

@@ -24,7 +24,7 @@ from cervai.models.finder import FinderNetwork
 from cervai.models.segmenter import Segmenter
 
 Runtime = Literal["torch", "onnx", "onnx-int8"]
-FORMAT = 2
+FORMAT = 3
 FORMAT_1_IMPLIES = {"runtime": "torch", "finder": None, "reviews": False}
 DESCRIPTION = "model.json"
 FINDER_SAMPLE = 256  # The finder takes any size.

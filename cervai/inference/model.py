@@ -60,7 +60,7 @@ class Prediction:
     view: np.ndarray
     mask: np.ndarray | None
     features: np.ndarray
-    measurements: np.ndarray | None
+    measurements: np.ndarray
     review: str
 
 
@@ -124,10 +124,9 @@ class Model:
         """Stream predictions for 8-bit RGB images."""
         for batch in in_batches(images):
             masks: Sequence[Any] = [None] * len(batch)
-            measured: Any = masks
             if self.masker and self.outlines_cells:
                 masks = self.masker(batch)
-                measured = np.stack(list(map(measure, batch, masks)))
+            measured = np.stack(list(map(measure, batch, masks)))
             views = [render(self.info.view, *pair) for pair in zip(batch, masks, strict=True)]
             probabilities, features = self._classify(views)
             if measurer := self.info.measurer:

@@ -1,6 +1,6 @@
 """What is fitted after the networks: the blend, the temperature, the threshold and the reviewer."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,11 +9,13 @@ from sklearn.linear_model import LogisticRegression
 
 from cervai.data.table import SampleTable
 from cervai.evaluation import calibration
-from cervai.imaging.morphometry import measure
+from cervai.imaging.morphometry import MEASUREMENTS, OF_THE_CROP, OF_THE_MASK, measure
 from cervai.inference.measurer import Measurer
 from cervai.inference.model import Model
 from cervai.inference.review import Reviewer, margins
+from cervai.pipeline.settings import ClassifierSettings, Settings
 from cervai.pipeline.stages import Learning, Segmentation
+from cervai.pipeline.variants import VARIANTS
 
 FAMILIAR = 1000  # Training images that the reviewer learns from.
 
@@ -22,10 +24,10 @@ def _labels(tables: Iterable[SampleTable], classes: list[str]) -> np.ndarray:
     return pd.Index(classes).get_indexer(pd.concat(table.rows["label"] for table in tables))
 
 
-def fit_measurer(measurements: np.ndarray, labels: np.ndarray) -> Measurer:
-    columns = pd.DataFrame(measurements)
-    scale = columns.std().fillna(0).clip(lower=1e-3)
-    blank = Measurer(mean=list(columns.mean().fillna(0)), scale=list(scale), weights=[], bias=[])
+def fit_measurer(measurements: np.ndarray, labels: np.ndarray, names: Sequence[str]) -> Measurer:
+    own = pd.DataFrame(measurements, columns=MEASUREMENTS)[list(names)]
+    mean, scale = own.mean().fillna(0), own.std().fillna(0).clip(lower=1e-3)
+    blank = Measurer(columns=list(names), mean=list(mean), scale=list(scale), weights=[], bias=[])
     fitted = LogisticRegression(max_iter=1000).fit(blank.standardise(measurements), labels)
     weights, bias = fitted.coef_, fitted.intercept_
     if len(weights) == 1:  # With two classes, scikit-learn gives only the second's log-odds.
@@ -33,7 +35,16 @@ def fit_measurer(measurements: np.ndarray, labels: np.ndarray) -> Measurer:
     return blank.model_copy(update={"weights": weights.tolist(), "bias": bias.tolist()})
 
 
-def _measured(segmentation: Segmentation, tables: Iterable[SampleTable]) -> np.ndarray:
+def _chosen_measurements(model: Model, rows: Learning, settings: ClassifierSettings) -> list[str]:
+    names = list(OF_THE_MASK) if model.outlines_cells and settings.measurements else []
+    # The size of anything but a crop that follows its cell would only tell the camera or dataset.
+    follows_cell = model.info.variant in VARIANTS and not (rows.train.crop or rows.others)
+    return [*names, *OF_THE_CROP] if settings.crop_size and follows_cell else names
+
+
+def _measured(segmentation: Segmentation | None, tables: Iterable[SampleTable]) -> np.ndarray:
+    if segmentation is None:
+        return np.stack([measure(image, None) for t in tables for image in t.images()])
     return np.stack([measure(*pair) for t in tables for pair in segmentation.images_and_masks(t)])
 
 
@@ -48,20 +59,19 @@ def _familiar(model: Model, tables: list[SampleTable]) -> np.ndarray:
 
 
 def finished(
-    model: Model, rows: Learning, segmentation: Segmentation | None, sensitivity: float
+    model: Model, rows: Learning, segmentation: Segmentation | None, settings: Settings
 ) -> Model:
     train, val = (
         [getattr(part, role) for part in (rows, *rows.others)] for role in ("train", "val")
     )
     labels = _labels(val, rows.classes)
     results = model.run(image for table in val for image in table.images())
-    probabilities, features = map(
-        np.stack, zip(*((r.probabilities, r.features) for r in results), strict=True)
-    )
-    measurer = None
-    if segmentation:
-        measurer = fit_measurer(_measured(segmentation, train), _labels(train, rows.classes))
-        opinion = measurer.probabilities(_measured(segmentation, val))
+    kept = ((r.probabilities, r.features, r.measurements) for r in results)
+    probabilities, features, measurements = map(np.stack, zip(*kept, strict=True))
+    measurer, sensitivity = None, settings.sensitivity
+    if names := _chosen_measurements(model, rows, settings.classifier):
+        measurer = fit_measurer(_measured(segmentation, train), _labels(train, rows.classes), names)
+        opinion = measurer.probabilities(measurements)
         share = calibration.fit_share(probabilities, opinion, labels)
         measurer = measurer.model_copy(update={"share": share})
         probabilities = calibration.blend(probabilities, opinion, share)

@@ -62,5 +62,4 @@ def train_model(variant: Variant, study: Study, stages: Stages) -> Model:
     )
     masker = segmentation.masker if segmentation else masker
     model = Model(info, classifiers, masker, np.vstack(seen), finder)
-    measuring = segmentation if settings.classifier.measurements else None
-    return finished(model, rows, measuring, settings.sensitivity)
+    return finished(model, rows, segmentation, settings)

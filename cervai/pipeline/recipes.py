@@ -18,6 +18,7 @@ EXPERIMENTS = next(
     p for p in (_PACKAGE / "experiments", _PACKAGE.parent / "experiments") if p.is_dir()
 )
 BYTE_LIMIT = 10**6
+IF_SEVERAL = "with_several_datasets"
 PATHS = (
     "data.path",
     "data.masks",
@@ -78,10 +79,14 @@ KEYS = tuple(_keys())
 SECTIONS = frozenset(key.partition(".")[0] for key in KEYS if "." in key)
 
 
+def _spelled(key: str) -> str:
+    return key.strip().lower().replace("-", "_")
+
+
 def _flattened(values: Mapping[str, Any], source: object, prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for written, value in values.items():
-        key = prefix + written.strip().lower().replace("-", "_")
+        key = prefix + _spelled(written)
         if key in SECTIONS and (isinstance(value, dict) or value == ""):
             flat |= _flattened(value or {}, source, f"{key}.")
         elif key == "data":
@@ -95,7 +100,7 @@ def _flattened(values: Mapping[str, Any], source: object, prefix: str = "") -> d
     return flat
 
 
-def _read(path: Path, above: tuple[Path, ...] = ()) -> dict[str, Any]:
+def _read(path: Path, several: bool = False, above: tuple[Path, ...] = ()) -> dict[str, Any]:
     if path.resolve() in above:
         raise InputError(f"The recipe {path} extends itself. Remove its `extends` line.")
     if path.stat().st_size > BYTE_LIMIT:
@@ -106,20 +111,31 @@ def _read(path: Path, above: tuple[Path, ...] = ()) -> dict[str, Any]:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     if not isinstance(values, dict):
         raise InputError(f"{path} is not a recipe. Write lines of `setting: value`.")
-    inherited = {}
+    inherited, conditional, source = {}, {}, f"The recipe {path}: cervai"
     for key in [key for key in values if key.lower() == "extends"]:
         parent = str(values.pop(key))
         beside = path.parent / parent
         inherited = _read(
-            beside if beside.is_file() else find_recipe(parent), (*above, path.resolve())
+            beside if beside.is_file() else find_recipe(parent), several, (*above, path.resolve())
         )
-    return inherited | _flattened(values, f"The recipe {path}: cervai")
+    for key in [key for key in values if _spelled(key) == IF_SEVERAL]:
+        if not isinstance(section := values.pop(key) or {}, dict):
+            raise InputError(f"In {path}, {key} needs indented lines of `setting: value`.")
+        conditional = _flattened(section, source)
+    return inherited | _flattened(values, source) | (conditional if several else {})
 
 
-def _layers(recipe: str, pipeline: str) -> dict[str, Any]:
+def _layers(recipe: str, pipeline: str, several: bool) -> dict[str, Any]:
     quick, own = EXPERIMENTS / "quick.yaml", EXPERIMENTS / f"pipelines/{pipeline}.yaml"
     start = _read(quick) | (_read(own) if own.is_file() else {})
-    return start if (path := find_recipe(recipe)).samefile(quick) else start | _read(path)
+    return start if (path := find_recipe(recipe)).samefile(quick) else start | _read(path, several)
+
+
+def _datasets(written: Any) -> list[str]:
+    if written in NULLS:
+        return []
+    paths = written.split(",") if isinstance(written, str) else written
+    return [str(Path(str(path).strip()).expanduser().absolute()) for path in paths]
 
 
 def load_settings(
@@ -134,13 +150,13 @@ def load_settings(
         given.setdefault("data.demo", False)
     elif "data.demo" in given:
         given["data.path"] = None
+    further = _datasets((_layers(recipe, pipeline, False) | given).get("data.also", ""))
     nested: dict[str, Any] = {}
-    for key, value in (_layers(recipe, pipeline) | given).items():
+    for key, value in (_layers(recipe, pipeline, bool(further)) | given).items():
         if key in PATHS and isinstance(value, str | Path) and value not in NULLS:
             value = Path(value).expanduser().absolute()
-        if key == "data.also" and value not in NULLS:
-            paths = value.split(",") if isinstance(value, str) else value
-            value = [str(Path(str(path).strip()).expanduser().absolute()) for path in paths]
+        if key == "data.also":
+            value = further
         section, _, name = key.rpartition(".")
         (nested.setdefault(section, {}) if section else nested)[name] = value
     try:

@@ -122,6 +122,7 @@ def _fitted(model: Model) -> dict[str, Any]:
     return {
         "transformer_blocks": max(member.blocks for member in model.classifiers),
         "share": model.info.measurer and model.info.measurer.share,
+        "measurements": model.info.measurer.columns if model.info.measurer else [],
         **model.info.model_dump(
             include={"temperature", "threshold", "sensitivity", "validation", "lesions"}
         ),

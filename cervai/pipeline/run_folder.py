@@ -16,7 +16,7 @@ from cervai.files import csv_text, read_json, read_result_csv, write_json, write
 from cervai.pipeline.recipes import dump_settings, load_settings
 from cervai.pipeline.settings import Settings
 
-FORMAT = 2
+FORMAT = 3
 STATE = "run.json"
 OWN_FOLDERS = ("stages", "demo-cells")
 RESULTS = (

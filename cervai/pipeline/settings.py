@@ -90,9 +90,11 @@ class ClassifierSettings(Supervised):
     label_smoothing: float = Field(ge=0, lt=1)
     loss: Literal["cross_entropy", "focal"]
     balanced: bool
+    mixup: float = Field(ge=0, le=0.5)
     layer_decay: float = Field(gt=0, le=1)
     drop_path: float = Field(ge=0, lt=1)
     measurements: bool
+    crop_size: bool
 
     @property
     def members(self) -> list[list[str]]:

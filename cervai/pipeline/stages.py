@@ -89,7 +89,7 @@ def classification_task(
 ) -> ClassificationTask:
     network = ("size", "depth", "tuned_blocks", "frozen", "pretrained", "neck", "timm_options")
     rates = ("learning_rate", "layer_decay", "weight_decay", "schedule")
-    options = settings.picked(*network, *rates, "loss", "label_smoothing", "drop_path")
+    options = settings.picked(*network, *rates, "loss", "label_smoothing", "drop_path", "mixup")
     head: Any = "concat" if settings.ensemble == "concat" else settings.head
     return ClassificationTask(classes, backbones=backbones, head=head, **options)
 
@@ -224,7 +224,7 @@ class Stages:
         self, rows: Learning, renderer: Renderer | None, generated: Sequence[Cells]
     ) -> list[Classifier]:
         settings = self.settings.classifier
-        recipe = settings.model_dump(mode="json", exclude={"turns", "measurements"})
+        recipe = settings.model_dump(mode="json", exclude={"turns", "measurements", "crop_size"})
         members = []
         for backbones in settings.members:
             spec, view = {"backbones": backbones, "size": settings.size}, renderer

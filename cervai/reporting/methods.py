@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from cervai.evaluation.intervals import RESAMPLES
+from cervai.imaging.morphometry import OF_THE_CROP, OF_THE_MASK
 from cervai.models.cervixnet import transform_of
 
 Values = Mapping[str, Any]
@@ -50,11 +51,8 @@ def methods_paragraph(metrics: Values, recipe: Values, view: str) -> str:
         sentences.append(_segmenter(recipe["segmenter"], stages["segment"]))
     blocks = metrics["models"][0]["transformer_blocks"]
     sentences.append(_classifier(recipe["classifier"], stages["classify"], view, blocks))
-    if shares := [model["share"] for model in metrics["models"] if model["share"] is not None]:
-        sentences.append(
-            "Its answer was blended with a logistic regression on measurements of the predicted "
-            f"cell and nucleus, whose weight ({_span(shares)}) was chosen on validation rows."
-        )
+    if metrics["models"][0]["measurements"]:
+        sentences.append(_blend(metrics["models"]))
     if lesions := metrics["models"][0]["lesions"]:
         source = "the segmenter" if lesions == "learned" else "dilation minus erosion"
         sentences.append(f"On images called abnormal, {source} marked the lesion pixels.")
@@ -146,6 +144,18 @@ def _segmenter(settings: Values, records: list[Values]) -> str:
     return f"The segmenter ({network}; {loss} loss) {_training(settings, records)}."
 
 
+def _blend(models: list[Values]) -> str:
+    kinds = {
+        "measurements of the predicted cell and nucleus": OF_THE_MASK,
+        "the crop's size and shape": OF_THE_CROP,
+    }
+    used = (text for text, names in kinds.items() if names[0] in models[0]["measurements"])
+    return (
+        f"Its answer was blended with a logistic regression on {' and on '.join(used)}, whose "
+        f"weight ({_span([model['share'] for model in models])}) was chosen on validation rows."
+    )
+
+
 def _classifier(settings: Values, records: list[Values], view: str, blocks: int) -> str:
     network = ", ".join(settings["backbones"])
     if settings["ensemble"] == "concat":
@@ -161,6 +171,7 @@ def _classifier(settings: Values, records: list[Values], view: str, blocks: int)
     extras = {
         "an MLP head": settings["head"] == "mlp",
         "focal loss": settings["loss"] == "focal",
+        f"mixup of up to {settings['mixup']:g}": settings["mixup"],
         "balanced sampling": settings["balanced"],
         f"layer decay {settings['layer_decay']:g}": blocks and settings["layer_decay"] < 1,
         f"drop path {settings['drop_path']:g}": settings["drop_path"],

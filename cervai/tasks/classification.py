@@ -22,6 +22,7 @@ Loss = Literal["cross_entropy", "focal"]
 FOCUS = 2
 HEAD_RATE = 1e-3
 TRANSFORMER_RATE = 3e-5
+TOP_BLOCK_RATE = 8e-5  # Where the blocks below it learn more slowly.
 
 
 class ClassificationTask(Task):
@@ -40,6 +41,7 @@ class ClassificationTask(Task):
         layer_decay: Each block of a vision transformer learns this much slower than the next.
         drop_path: The share of residual branches that training skips, at the last block.
         timm_options: Further arguments for timm.create_model.
+        mixup: The largest share of another image, and of its label, in a training image.
     """
 
     gradient_limit = 1.0
@@ -63,6 +65,7 @@ class ClassificationTask(Task):
         layer_decay: float = 1.0,
         drop_path: float = 0.0,
         timm_options: dict[str, str] | None = None,
+        mixup: float = 0.0,
     ) -> None:
         super().__init__()
         if frozen and neck != "none":
@@ -114,25 +117,41 @@ class ClassificationTask(Task):
             content.update(tensor.cpu().numpy().tobytes())
         return content.hexdigest()
 
-    def _logits(self, batch: Batch) -> Tensor:
-        if "features" in batch:
-            return self.network.head(batch["features"]).float()
-        return self.network(as_input(batch["image"])).float()
+    def _logits(self, batch: Batch, shares: Tensor | None = None) -> Tensor:
+        """`shares` say how much of the row before it each row takes in."""
+        embedded = "features" in batch
+        inputs = batch["features"] if embedded else as_input(batch["image"])
+        if shares is not None:
+            weights = shares.view(-1, *[1] * (inputs.ndim - 1)).to(inputs.dtype)
+            inputs = inputs.lerp(inputs.roll(1, dims=0), weights)
+        return (self.network.head if embedded else self.network)(inputs).float()
 
-    def _loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+    def _row_losses(self, logits: Tensor, labels: Tensor) -> Tensor:
         smoothing = self.hparams["label_smoothing"]
         each = functional.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
         if self.hparams["loss"] == "focal":
             each = each * (1 - logits.softmax(dim=1).gather(1, labels[:, None])[:, 0]) ** FOCUS
-        return each.mean()
+        return each
 
     def losses(self, batch: Batch) -> Scores:
-        return {"loss": self._loss(self._logits(batch), batch["label"])}
+        labels = batch["label"]
+        if not self.hparams["mixup"]:
+            return {"loss": self._row_losses(self._logits(batch), labels).mean()}
+        # Squared, so that most images stay nearly themselves.
+        shares = self.hparams["mixup"] * torch.rand(len(labels), device=labels.device) ** 2
+        logits = self._logits(batch, shares)
+        own, other = (self._row_losses(logits, each) for each in (labels, labels.roll(1)))
+        return {"loss": own.lerp(other, shares).mean()}
 
     def scores(self, batch: Batch) -> Scores:
         logits, labels = self._logits(batch), batch["label"]
         accuracy = (logits.argmax(dim=1) == labels).float().mean()
-        return {"loss": self._loss(logits, labels), "accuracy": accuracy}
+        return {"loss": self._row_losses(logits, labels).mean(), "accuracy": accuracy}
+
+    def _usual_rate(self) -> float:
+        if self.network.blocks and self.hparams["layer_decay"] < 1:
+            return TOP_BLOCK_RATE
+        return TRANSFORMER_RATE if self.network.has_transformer else HEAD_RATE
 
     def _trunk_groups(self, rate: float) -> list[dict[str, Any]]:
         backbones = cast(Iterable[Backbone], self.network.backbones)
@@ -151,8 +170,7 @@ class ClassificationTask(Task):
             {"params": [*self.network.head.parameters(), *necks], "lr": given or HEAD_RATE}
         ]
         if not self.hparams["frozen"]:
-            rate = TRANSFORMER_RATE if self.network.has_transformer else HEAD_RATE
             groups[0]["lr"] = max(given or 0, HEAD_RATE)
-            groups += self._trunk_groups(given or rate)
+            groups += self._trunk_groups(given or self._usual_rate())
         optimiser = self.optimiser(groups, weight_decay=self.hparams["weight_decay"])
         return self.scheduled(optimiser, self.hparams["schedule"])

@@ -60,7 +60,26 @@ def test_measurements_of_known_shapes():
     assert found["cell_elongation"] == pytest.approx(0.5, abs=0.01)
     assert found["nucleus_brightness"] == pytest.approx(0.2)
     assert found["nucleus_roundness"] > found["cell_roundness"]
-    assert np.isnan(measure(image, 0 * mask)).all()
+    assert found["nucleus_contrast"] == pytest.approx(np.log(205 / 52))
+    for nothing in (0 * mask[:50], None):
+        *inside, log_area, elongation = measure(image[:50], nothing)
+        assert np.isnan(inside).all()
+        assert (np.exp(log_area), elongation) == pytest.approx((50 * 200, 0.75))
+
+
+def test_grain_follows_the_chromatin_and_not_the_lamp():
+    mask = np.ones((100, 100), np.uint8)
+    mask[ellipse(50, 50, 25, 25)] = 2
+    specks = np.random.default_rng(0).normal(size=mask.shape)
+
+    def staining(spread, lamp=1.0):
+        grey = lamp * np.where(mask == 2, 120 + spread * specks, 220 + 4 * specks)
+        image = np.uint8(grey.round())[..., None].repeat(3, axis=2)
+        found = dict(zip(MEASUREMENTS, measure(image, mask), strict=True))
+        return np.array([found["nucleus_log_fine_grain"], found["nucleus_contrast"]])
+
+    assert staining(16) - staining(8) == pytest.approx([np.log(2), 0], abs=0.1)
+    assert staining(16, lamp=0.6) == pytest.approx(staining(16), abs=0.02)
 
 
 def test_a_copy_matches_its_original_and_nothing_else():

@@ -34,14 +34,14 @@ def test_the_exported_chain_predicts_alike(exported, all_runs, demo, tmp_path):
 
 
 def test_int8_prints_its_loss_on_images_new_to_the_model(demo, tmp_path, capsys):
-    assert cervai("export", RELEASED, "--out", tmp_path, "--int8", demo) == 0
+    assert cervai("export", RELEASED[0], "--out", tmp_path, "--int8", demo) == 0
     printed = capsys.readouterr().out
     assert "of 12 predictions" in printed
     assert "Accuracy: 0.9167 before" in printed
     assert "Dice, whole cell: 0.97" in printed
     assert b"QuantizeLinear" in (tmp_path / "segmenter.onnx").read_bytes()
     assert b"MatMulInteger" in (tmp_path / "classifier-0.onnx").read_bytes()
-    before, after = (load(model).predict(demo)["p_abnormal"] for model in (RELEASED, tmp_path))
+    before, after = (load(model).predict(demo)["p_abnormal"] for model in (RELEASED[0], tmp_path))
     assert np.corrcoef(before, after)[0, 1] > 0.9
 
 

@@ -153,9 +153,12 @@ def test_a_further_dataset_is_learned_from_without_what_the_run_holds_out(demo, 
     shutil.copyfile(demo / tested, other / rows["image"][0])
 
     run = tmp_path / "run"
-    assert pipeline("baseline", demo, run, "--data.also", other) == 0
+    assert (
+        pipeline("baseline", demo, run, "--data.also", other, "--classifier.crop_size", "true") == 0
+    )
     metrics, split = json.loads((run / "metrics.json").read_text()), table(run / "split.csv")
     assert metrics["classes"] == ["normal", "abnormal"]
+    assert not metrics["models"][0]["measurements"]
     assert metrics["stages"][0]["images"] > (split["role"] == "train").sum() + 20
     assert cervai("evaluate", run, other, "--out", tmp_path / "scores") == 0
     marked = table(tmp_path / "scores/predictions.csv")

@@ -33,6 +33,8 @@ def test_names_stay_text_however_the_recipe_was_saved(tmp_path, text):
         (RECIPE + "seed: 5\n", "twice"),
         ("seed;4\n", "not a recipe"),
         ("gan:\n  epoch: 3\n", "gan.epochs"),
+        ("with_several_datasets: yes\n", "indented"),
+        ("With-Several-Datasets:\n  gan.epoch: 3\n", "gan.epochs"),
         ("extends: recipe.yaml\n", "extends itself"),
     ],
 )
@@ -45,6 +47,16 @@ def test_flags_beat_the_recipe_which_beats_what_it_extends(tmp_path):
     settings = loaded(tmp_path, "extends: paper_vote\nseed: 4\ngan: {epochs: 7}\n", seed="9")
     assert (settings.seed, settings.gan.epochs, settings.gan.width) == (9, 7, 64)
     assert len(settings.classifier.members) == 7
+
+
+def test_best_changes_only_with_several_datasets_and_what_extends_it_still_wins(tmp_path):
+    mine = "extends: best\nclassifier: {tuned_blocks: 2}\n"
+    for nothing in ({}, {"data.also": "null"}, {"data.also": "[]"}):
+        assert not loaded(tmp_path, mine, **nothing).classifier.balanced
+    by_flag = loaded(tmp_path, mine, **{"data.also": "b"})
+    assert by_flag == loaded(tmp_path, mine + "data: {also: [b]}\n")
+    assert (by_flag.classifier.balanced, by_flag.classifier.tuned_blocks) == (True, 2)
+    assert loaded(tmp_path, dump_settings(by_flag)) == by_flag
 
 
 def test_every_setting_is_documented():

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from cervai import load
+from cervai.imaging.geometry import resize_image
 from cervai.pipeline.generation import top_up
 from cervai.pipeline.variants import VARIANTS
 from tests.helpers import TINY, cell, cervai, pipeline, save, table
@@ -118,6 +119,21 @@ def test_ensembles_are_saved_whole(demo, tmp_path, extra, members):
     assert (metrics(tmp_path)["segmentation"]["dice_nucleus"]["value"] is None) == whole_cell_only
 
 
+def test_the_best_recipe_reads_a_class_that_only_the_crops_size_shows(tmp_path):
+    random = np.random.default_rng(0)
+    for seed in range(60):
+        label, side = (("normal", 90), ("abnormal", 50))[seed % 2]
+        image = resize_image(resize_image(cell(2 * seed)[0], 32), side + int(random.integers(9)))
+        save(tmp_path / f"data/{label}/{seed}.png", image)
+    recipe, run = tmp_path / "recipe.yaml", tmp_path / "run"
+    recipe.write_text("extends: best\n" + TINY.read_text())
+    assert pipeline("baseline", tmp_path / "data", run, "--config", recipe) == 0
+    assert metrics(run)["classification"]["accuracy"]["value"] == 1
+    said = metrics(run)["methods"]
+    assert "crop's size" in said and "mixup" in said
+    assert "nucleus" not in said and "balanced" not in said
+
+
 def test_cells_marked_in_fields_train_and_predict(tmp_path, refused):
     marks = []
     for field in range(10):
@@ -128,7 +144,19 @@ def test_cells_marked_in_fields_train_and_predict(tmp_path, refused):
         marks += [(f"{field}.png", "NILM", 40, 40), (f"{field}.png", "HSIL", 104, 40)]
     manifest = tmp_path / "data/marks.csv"
     pd.DataFrame(marks, columns=["image", "label", "x", "y"]).to_csv(manifest, index=False)
-    assert pipeline("baseline", manifest, tmp_path / "run", "--data.crop", 32) == 0
+    assert (
+        pipeline(
+            "baseline",
+            manifest,
+            tmp_path / "run",
+            "--data.crop",
+            32,
+            "--classifier.crop_size",
+            "true",
+        )
+        == 0
+    )
+    assert load(tmp_path / "run").info.measurer is None
     both = table(tmp_path / "run/predictions.csv").merge(
         load(tmp_path / "run").predict(manifest), on=["image", "x", "y"]
     )

@@ -122,4 +122,25 @@ def test_focal_loss_matches_its_formula():
     chances = torch.tensor([0.9, 0.2])
     logits = torch.stack([chances, 1 - chances], dim=1).log()
     expected = -((1 - chances) ** 2 * chances.log()).mean()
-    assert task._loss(logits, torch.zeros(2).long()) == pytest.approx(expected.item())
+    assert task._row_losses(logits, torch.zeros(2).long()).mean() == pytest.approx(expected.item())
+
+
+@pytest.mark.parametrize("kind", ["image", "features"])
+def test_mixup_mixes_labels_as_it_mixes_inputs(kind):
+    options = {"pretrained": False, "label_smoothing": 0, "mixup": 0.5}
+    task = ClassificationTask(list("ab"), 32, ["test_resnet"], **options)
+    labels, seen = torch.arange(64) % 2, {}
+    inputs = {
+        "image": (255 * labels).byte().view(-1, 1, 1, 1).repeat(1, 32, 32, 3),
+        "features": labels.float()[:, None].repeat(1, task.network.head.in_features),
+    }
+    torch.nn.init.normal_(task.network.head.weight)
+    fed = task.network if kind == "image" else task.network.head
+    fed.register_forward_hook(lambda _, i, o: seen.update(b=i[0].flatten(1).mean(1), logits=o))
+    batch = {kind: inputs[kind], "label": labels}
+    loss = task.losses(batch)["loss"]
+    truth = torch.stack([1 - seen["b"], seen["b"]], dim=1)
+    assert torch.isclose(loss, torch.nn.functional.cross_entropy(seen["logits"], truth))
+    assert 0.3 < (seen["b"] - labels).abs().max() <= 0.5
+    task.scores(batch)
+    assert torch.allclose(seen["b"], labels.float())

@@ -1,0 +1,26 @@
+# The most accurate recipe for single cells. docs/results.md shows what each part gains.
+segmenter:
+  augmentation: full
+  weight_decay: 0.05
+  epochs: 40
+  step_budget: 1500
+
+classifier:
+  size: 140
+  augmentation: stain
+  layer_decay: 0.8
+  label_smoothing: 0.02
+  mixup: 0.5
+  batch_size: 32
+  epochs: 20
+  step_budget: 640
+  crop_size: true
+
+# A whole trunk, briefly tuned, keeps more of what holds in a laboratory that it has never seen.
+with_several_datasets:
+  classifier:
+    size: 112
+    depth: null
+    tuned_blocks: 6
+    step_budget: 200
+    balanced: true
