@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,11 +14,12 @@ from PIL import Image
 from pydantic import BaseModel, Field
 
 from cervai import hardware
+from cervai.console import say
 from cervai.errors import InputError
 from cervai.evaluation.calibration import apply_temperature, blend
 from cervai.imaging import signatures
 from cervai.imaging.cervigram import lesion_map
-from cervai.imaging.morphometry import MEASUREMENTS, as_columns, measure
+from cervai.imaging.morphometry import MEASUREMENTS, OF_THE_CROP, as_columns, measure
 from cervai.imaging.views import View, render
 from cervai.inference.finding import Finder, ThresholdFinder
 from cervai.inference.framing import classifier_input, transform_in
@@ -105,20 +106,30 @@ class Model:
             inputs = inputs_from([images])
         else:
             inputs = inputs_from(images)
-        self.require_fitting(inputs)
+        model = self.suited_to(inputs)
         failures: dict[int, InputError] = {}
-        table = self.table(self.run(readable(inputs, self.info.crop, failures)))
+        table = model.table(model.run(readable(inputs, self.info.crop, failures)))
         for index, error in failures.items():
             warnings.warn(f"{inputs[index].name}: {error}", stacklevel=2)
         table.index = pd.RangeIndex(len(inputs)).difference(list(failures))
         return named(table.reindex(range(len(inputs))), inputs)
 
-    def require_fitting(self, inputs: Sequence[Input]) -> None:
-        if isinstance(self.finder, ThresholdFinder) and any(each.point for each in inputs):
+    def suited_to(self, inputs: Sequence[Input]) -> "Model":
+        if not any(each.point for each in inputs):
+            return self
+        if isinstance(self.finder, ThresholdFinder):
             raise InputError(
                 "This model grades the segments that its thresholds cut out, not squares around "
                 "points. Use `cervai screen`."
             )
+        return self.for_squares()
+
+    def for_squares(self) -> "Model":
+        """Without a blend that would take the side of a square around a point for the cell's."""
+        if not self.info.measurer or set(OF_THE_CROP).isdisjoint(self.info.measurer.columns):
+            return self
+        say("Squares around points do not show a cell's size, so the network answers alone.")
+        return replace(self, info=self.info.model_copy(update={"measurer": None}))
 
     def run(self, images: Iterable[np.ndarray]) -> Iterator[Prediction]:
         """Stream predictions for 8-bit RGB images."""

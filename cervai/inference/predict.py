@@ -21,7 +21,7 @@ def predict_to_folder(
     if explain and model.exported:
         raise InputError("An exported model has no gradients for --explain. Use the original.")
     inputs = find_inputs(path, model.info.crop)
-    model.require_fitting(inputs)
+    model = model.suited_to(inputs)
     make_output_folder(out, path)
     failures: dict[int, InputError] = {}
     # Lazy, and always behind the reader, so each failure is known before it is passed.

@@ -134,6 +134,7 @@ def evaluate_model(model: Model, path: Path, options: DataOptions, out: Path) ->
     matching, table, seen, report = trial.matching, trial.graded, trial.seen, audit(trial.survey)
     say("\n  ".join([report["dataset"], *findings(report)]))
     make_output_folder(out, path)
+    model = model.for_squares() if table.crop else model
 
     scored = ~table.rows["group"].isin(table.rows["group"][seen])
     predictions = matched_predictions(model, table, matching)

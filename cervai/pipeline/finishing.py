@@ -38,7 +38,8 @@ def fit_measurer(measurements: np.ndarray, labels: np.ndarray, names: Sequence[s
 def _chosen_measurements(model: Model, rows: Learning, settings: ClassifierSettings) -> list[str]:
     names = list(OF_THE_MASK) if model.outlines_cells and settings.measurements else []
     # The size of anything but a crop that follows its cell would only tell the camera or dataset.
-    follows_cell = model.info.variant in VARIANTS and not (rows.train.crop or rows.others)
+    cells = model.info.variant in VARIANTS and rows.train.unit not in ("fields", "photographs")
+    follows_cell = cells and not (rows.train.crop or rows.others)
     return [*names, *OF_THE_CROP] if settings.crop_size and follows_cell else names
 
 

@@ -1,6 +1,7 @@
 """Settings in layers: `quick`, what a pipeline changes in it, a recipe, then the command line."""
 
 import difflib
+import os
 from collections.abc import Hashable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -94,7 +95,8 @@ def _flattened(values: Mapping[str, Any], source: object, prefix: str = "") -> d
         elif key in KEYS:
             flat[key] = value
         else:
-            close = difflib.get_close_matches(key, KEYS, 1) or [k for k in KEYS if k.endswith(key)]
+            close = difflib.get_close_matches(key, (*KEYS, IF_SEVERAL), 1)
+            close = [k for k in close if k != key] or [k for k in KEYS if k.endswith(key)]
             hint = f"Did you mean {close[0]}?" if close else "docs/settings.md lists them."
             raise InputError(f"{source} has no setting {key}. {hint}")
     return flat
@@ -119,9 +121,13 @@ def _read(path: Path, several: bool = False, above: tuple[Path, ...] = ()) -> di
             beside if beside.is_file() else find_recipe(parent), several, (*above, path.resolve())
         )
     for key in [key for key in values if _spelled(key) == IF_SEVERAL]:
-        if not isinstance(section := values.pop(key) or {}, dict):
+        if (section := values.pop(key)) in NULLS:
+            continue
+        if not isinstance(section, dict):
             raise InputError(f"In {path}, {key} needs indented lines of `setting: value`.")
         conditional = _flattened(section, source)
+        if "data.also" in conditional:
+            raise InputError(f"In {path}, data.also switches {key} on, so write it outside.")
     return inherited | _flattened(values, source) | (conditional if several else {})
 
 
@@ -131,11 +137,15 @@ def _layers(recipe: str, pipeline: str, several: bool) -> dict[str, Any]:
     return start if (path := find_recipe(recipe)).samefile(quick) else start | _read(path, several)
 
 
+def _absolute(path: str | Path) -> Path:
+    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 (Path's raises on ~nobody)
+
+
 def _datasets(written: Any) -> list[str]:
     if written in NULLS:
         return []
     paths = written.split(",") if isinstance(written, str) else written
-    return [str(Path(str(path).strip()).expanduser().absolute()) for path in paths]
+    return [str(_absolute(name)) for path in paths if (name := str(path).strip())]
 
 
 def load_settings(
@@ -154,7 +164,7 @@ def load_settings(
     nested: dict[str, Any] = {}
     for key, value in (_layers(recipe, pipeline, bool(further)) | given).items():
         if key in PATHS and isinstance(value, str | Path) and value not in NULLS:
-            value = Path(value).expanduser().absolute()
+            value = _absolute(value)
         if key == "data.also":
             value = further
         section, _, name = key.rpartition(".")

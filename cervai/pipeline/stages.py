@@ -225,6 +225,8 @@ class Stages:
     ) -> list[Classifier]:
         settings = self.settings.classifier
         recipe = settings.model_dump(mode="json", exclude={"turns", "measurements", "crop_size"})
+        if settings.ensemble == "mean":  # Its members are trained as those of a vote.
+            recipe["ensemble"] = "vote"
         members = []
         for backbones in settings.members:
             spec, view = {"backbones": backbones, "size": settings.size}, renderer

@@ -48,8 +48,8 @@ On {metrics["test_samples"]:,} test samples in {metrics["test_groups"]:,} groups
 
 ## Limits
 
-The scores hold for images like the training data. Another microscope, magnification or stain can
-lower them greatly: measure that with `cervai evaluate`. Any image gets one of the classes, even
-if it shows no cell, so read the `review` column. This folder holds no image or file name, but it
-can recognise the images that it learned from.
+The scores hold for images like the training data. Another microscope, magnification, stain or
+way of cropping can lower them greatly: measure that with `cervai evaluate`. Any image gets one of
+the classes, even if it shows no cell, so read the `review` column. This folder holds no image or
+file name, but it can recognise the images that it learned from.
 """

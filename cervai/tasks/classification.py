@@ -41,7 +41,7 @@ class ClassificationTask(Task):
         layer_decay: Each block of a vision transformer learns this much slower than the next.
         drop_path: The share of residual branches that training skips, at the last block.
         timm_options: Further arguments for timm.create_model.
-        mixup: The largest share of another image, and of its label, in a training image.
+        mixup: The largest share of another sample, and of its label, in a training sample.
     """
 
     gradient_limit = 1.0
@@ -70,6 +70,8 @@ class ClassificationTask(Task):
         super().__init__()
         if frozen and neck != "none":
             raise InputError("A neck must be trained, so it cannot be frozen. Choose one of them.")
+        if not 0 <= mixup <= 0.5:
+            raise InputError(f"mixup is {mixup}. Give a share from 0 to 0.5.")
         self.save_hyperparameters()
         self.network = Classifier(
             len(classes),

@@ -35,6 +35,8 @@ def test_names_stay_text_however_the_recipe_was_saved(tmp_path, text):
         ("gan:\n  epoch: 3\n", "gan.epochs"),
         ("with_several_datasets: yes\n", "indented"),
         ("With-Several-Datasets:\n  gan.epoch: 3\n", "gan.epochs"),
+        ("with_several_dataset:\n  seed: 3\n", "mean with_several_datasets"),
+        ("with_several_datasets:\n  data.also: b\n", "outside"),
         ("extends: recipe.yaml\n", "extends itself"),
     ],
 )
@@ -51,7 +53,7 @@ def test_flags_beat_the_recipe_which_beats_what_it_extends(tmp_path):
 
 def test_best_changes_only_with_several_datasets_and_what_extends_it_still_wins(tmp_path):
     mine = "extends: best\nclassifier: {tuned_blocks: 2}\n"
-    for nothing in ({}, {"data.also": "null"}, {"data.also": "[]"}):
+    for nothing in ({}, {"data.also": "null"}, {"data.also": "[]"}, {"data.also": ","}):
         assert not loaded(tmp_path, mine, **nothing).classifier.balanced
     by_flag = loaded(tmp_path, mine, **{"data.also": "b"})
     assert by_flag == loaded(tmp_path, mine + "data: {also: [b]}\n")

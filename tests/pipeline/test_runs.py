@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -132,6 +133,22 @@ def test_the_best_recipe_reads_a_class_that_only_the_crops_size_shows(tmp_path):
     said = metrics(run)["methods"]
     assert "crop's size" in said and "mixup" in said
     assert "nucleus" not in said and "balanced" not in said
+
+    # The side of a square around a point is no cell's size.
+    model, marks = load(run), []
+    for seed in range(6):
+        save(tmp_path / f"fields/{seed}.png", resize_image(cell(200 + seed)[0], 96))
+        marks.append((f"{seed}.png", ("normal", "abnormal")[seed % 2], 48, 48))
+    manifest = tmp_path / "fields/marks.csv"
+    pd.DataFrame(marks, columns=["image", "label", "x", "y"]).to_csv(manifest, index=False)
+    network = replace(model, info=model.info.model_copy(update={"measurer": None}))
+    alone = network.predict(tmp_path / "fields")["p_abnormal"]
+    assert not np.allclose(model.predict(tmp_path / "fields")["p_abnormal"], alone, atol=0.01)
+    assert np.allclose(model.predict(manifest)["p_abnormal"], alone, atol=1e-5)
+    for command in ("predict", "evaluate"):
+        assert cervai(command, run, manifest, "--out", tmp_path / command) == 0
+        found = table(tmp_path / command / "predictions.csv")["p_abnormal"]
+        assert np.allclose(found, alone, atol=1e-5)
 
 
 def test_cells_marked_in_fields_train_and_predict(tmp_path, refused):
