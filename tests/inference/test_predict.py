@@ -9,6 +9,7 @@ from PIL import Image
 
 from cervai import InputError, load
 from cervai.inference.explain import grad_cam
+from cervai.inference.folder import FORMAT
 from cervai.inference.masking import network_input
 from cervai.models.classifier import Classifier
 from cervai.pipeline.variants import VARIANTS
@@ -83,7 +84,7 @@ def test_a_damaged_or_newer_folder_is_refused(all_runs, tmp_path):
     (folder / "segmenter.safetensors").write_bytes(b"cut")
     with pytest.raises(InputError, match="damaged"):
         load(folder)
-    (folder / "model.json").write_text(json.dumps({"format": 3}))
+    (folder / "model.json").write_text(json.dumps({"format": FORMAT + 1}))
     with pytest.raises(InputError, match="Upgrade"):
         load(folder)
 
