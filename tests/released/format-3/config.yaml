@@ -1,0 +1,115 @@
+pipeline: roi
+data:
+  labels: own
+  abnormal: null
+  grades: null
+  group_column: null
+  group_pattern: null
+  given_split: keep
+  masks: null
+  mask_values: null
+  marks: null
+  microns: null
+  crop: 96
+  path: cells
+  demo: false
+  also: []
+split: null
+folds: 1
+test_share: 0.2
+val_share: 0.16
+repeats: 1
+seed: 0
+sensitivity: 0.95
+lesions: morphology
+gan:
+  epochs: 2
+  step_budget: 2200
+  epoch_steps: null
+  batch_size: 8
+  size: 64
+  width: 2
+  discriminator_width: 4
+  residual: true
+  per_class: false
+  reconstruction: 30.0
+  learning_rate: 0.001
+  amount: 0.25
+  truncation: 0.8
+  feature_network: test_resnet
+  pretrained: false
+finder:
+  epochs: 40
+  step_budget: 3200
+  epoch_steps: null
+  batch_size: 16
+  patience: null
+  augmentation: full
+  schedule: cosine
+  weight_decay: 0.05
+  pretrained: true
+  turns: 2
+  method: null
+  encoder: resnet18.a1_in1k
+  width: 48
+  zoom: 0.5
+  size: 160
+  learning_rate: 0.002
+  radius: 15.0
+  patches: 64
+segmenter:
+  epochs: 30
+  step_budget: 1200
+  epoch_steps: null
+  batch_size: 8
+  patience: null
+  augmentation: colour
+  schedule: cosine
+  weight_decay: 0.01
+  pretrained: true
+  turns: 1
+  architecture: standard_unet
+  encoder: tu-resnet18.a1_in1k
+  depth: 4
+  width: 2
+  size: 64
+  loss: dice_bce
+  learning_rate: 0.01
+  data: null
+  model: null
+classifier:
+  epochs: 10
+  step_budget: 800
+  epoch_steps: null
+  batch_size: 8
+  patience: null
+  augmentation: full
+  schedule: cosine
+  weight_decay: 0.05
+  pretrained: false
+  turns: 2
+  backbones:
+  - test_vit
+  ensemble: vote
+  head: linear
+  neck: none
+  timm_options: null
+  frozen: false
+  depth: 1
+  tuned_blocks: 5
+  size: 32
+  learning_rate: 0.001
+  label_smoothing: 0.05
+  loss: cross_entropy
+  balanced: false
+  mixup: 0.2
+  layer_decay: 1.0
+  drop_path: 0.0
+  measurements: true
+  crop_size: true
+store: null
+wandb:
+  mode: disabled
+  project: cervai
+  entity: null
+  images: false
