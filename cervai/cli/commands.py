@@ -98,18 +98,10 @@ def compare(given: Namespace) -> None:
 
 
 def audit(given: Namespace) -> None:
-    from cervai.data import audit, readers, survey
-    from cervai.files import make_output_folder, write_json
+    from cervai.pipeline.audit import audit_to_folder
     from cervai.pipeline.recipes import load_settings
-    from cervai.reporting.pages import write_audit_page
 
-    table = readers.read_table(given.path, load_settings(overrides=given.settings).data)
-    make_output_folder(given.out, given.path)
-    found = survey.survey(table)
-    report = audit.audit(found)
-    write_json(given.out / "audit.json", report)
-    write_audit_page(given.out, report, found.table)
-    say("\n  ".join([report["dataset"], *audit.findings(report), str(given.out / "report.html")]))
+    audit_to_folder(given.path, load_settings(overrides=given.settings).data, given.out)
 
 
 def download(given: Namespace) -> None:

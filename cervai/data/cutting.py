@@ -20,7 +20,7 @@ FIELD = 1024
 
 def cut_slides(path: Path, options: DataOptions, out: Path) -> tuple[pd.DataFrame, float | None]:
     """The manifest, and the fields' microns a pixel: `data.microns`, or else the first slide's."""
-    root, names = find_scans(path)
+    root, names, _ = find_scans(path)
     found = pairs(root, list(map(PurePosixPath, names)), options.marks)
     if not found:
         raise InputError(f"No slide in {path} has a {SUFFIX} file beside it. Give --data.marks.")

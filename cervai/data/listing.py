@@ -4,15 +4,17 @@ import os
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
+from cervai.data.left_out import LeftOut
 from cervai.errors import InputError
-from cervai.imaging.reading import IMAGE_SUFFIXES, UNSUPPORTED_SUFFIXES
+from cervai.imaging.reading import IMAGE_SUFFIXES
+from cervai.imaging.slides import parts_of_slides
 
 LITTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"})
 FILE_LIMIT = 1_000_000
 
 
 def is_image(path: PurePosixPath | Path) -> bool:
-    return path.suffix.lower() in IMAGE_SUFFIXES | UNSUPPORTED_SUFFIXES
+    return path.suffix.lower() in IMAGE_SUFFIXES
 
 
 def list_files(root: Path) -> list[PurePosixPath]:
@@ -38,16 +40,14 @@ def _walk(root: Path, below: PurePosixPath, parents: frozenset[Path]) -> Iterato
             yield below / entry.name
 
 
-def find_scans(path: Path) -> tuple[Path, list[str]]:
+def find_scans(path: Path) -> tuple[Path, list[str], list[LeftOut]]:
     """The fields and slides at `path`: a folder, and their names within it."""
     if not path.exists():
         raise InputError(f"There is no file or folder {path.absolute()}. Check the path.")
     if path.is_file():
-        return path.parent, [path.name]
+        return path.parent, [path.name], []
     files = list_files(path)
-    # An MRXS slide keeps its tiles in a folder of its own name.
-    inner = {file.with_suffix("") for file in files if file.suffix.lower() == ".mrxs"}
-    scans = (file for file in files if is_image(file) or file.suffix.lower() == ".mrxs")
-    if not (names := [str(file) for file in scans if inner.isdisjoint(file.parents)]):
+    parts = parts_of_slides(path, files)
+    if not (names := [str(file) for file in files if is_image(file) and file not in parts]):
         raise InputError(f"{path} holds no field or slide. docs/screening.md lists the formats.")
-    return path, names
+    return path, names, []

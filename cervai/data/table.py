@@ -1,6 +1,6 @@
 """A dataset as a table of samples. Everything past the readers knows only this."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from cervai.data.left_out import LeftOut
 from cervai.errors import InputError
 from cervai.imaging.geometry import crop_around
 from cervai.imaging.masks import Legend, apply_legend, fill_contours, read_codes
@@ -27,6 +28,9 @@ class SampleTable:
     A manifest's further columns follow, as `extra:<name>`. Paths are relative to `root`.
     `abnormal` is None until known, and empty where the classes say
     nothing about disease. `grades` ranks the classes, if they have an order.
+
+    `grouping` says what the groups are, to follow "grouped by". It is None where nothing tells who
+    a sample came from. `left_out` lists the inputs that were given but give no row.
     """
 
     name: str
@@ -39,6 +43,8 @@ class SampleTable:
     unit: str = "images"
     synthetic: bool = False
     notes: tuple[str, ...] = ()
+    grouping: str | None = None
+    left_out: tuple[LeftOut, ...] = ()
 
     @property
     def classes(self) -> list[str]:
@@ -65,6 +71,9 @@ class SampleTable:
 
     def with_note(self, note: str) -> Self:
         return replace(self, notes=(*self.notes, note))
+
+    def leaving_out(self, inputs: Iterable[LeftOut]) -> Self:
+        return replace(self, left_out=(*self.left_out, *inputs))
 
     def describe(self) -> str:
         return (

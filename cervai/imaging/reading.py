@@ -3,18 +3,37 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image, ImageOps, TiffImagePlugin
+from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
 
 from cervai.errors import InputError
+from cervai.imaging.orientation import Orientation
 
-IMAGE_SUFFIXES = frozenset({".bmp", ".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".webp"})
-# Found like images, so that they are reported and not silently missing from the results.
-UNSUPPORTED_SUFFIXES = frozenset(
-    {".gif", ".heic", ".avif", ".jp2", ".dcm", ".svs", ".ndpi", ".czi"}
+# With formats that cannot be read, so that those are reported and not missing from the results.
+IMAGE_SUFFIXES = frozenset(
+    [
+        ".bmp",
+        ".png",
+        ".jpg",
+        ".jpeg",
+        ".jfif",
+        ".tif",
+        ".tiff",
+        ".webp",
+        ".gif",
+        ".heic",
+        ".avif",
+        ".jp2",
+        ".dcm",
+        ".svs",
+        ".ndpi",
+        ".czi",
+        ".mrxs",
+    ]
 )
 FORMATS = ("BMP", "PNG", "JPEG", "TIFF", "WEBP")
 PIXEL_LIMIT = 64_000_000
@@ -55,6 +74,27 @@ def _refuse_stack(picture: Image.Image) -> None:
         if picture.size == size:  # A smaller second page is only a preview.
             raise InputError("it is a stack of several planes. Export one RGB plane.")
         picture.seek(0)
+
+
+@dataclass(frozen=True)
+class Picture:
+    """`microns` a pixel, if the file states them. `notes` say what was chosen, such as a plane."""
+
+    pixels: np.ndarray
+    microns: float | None = None
+    notes: tuple[str, ...] = ()
+
+
+def read_picture(path: Path) -> Picture:
+    return Picture(read_image(path))
+
+
+def orientation_of(path: Path) -> Orientation:
+    """How reading turns this file's stored pixels."""
+    if path.suffix.lower() not in (".jpg", ".jpeg", ".jfif", ".png", ".webp"):
+        return Orientation()
+    with opened(path) as picture:
+        return Orientation(picture.getexif().get(ExifTags.Base.Orientation, 1), picture.size)
 
 
 def read_image(path: Path) -> np.ndarray:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import product
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import cv2
 import numpy as np
@@ -82,6 +82,7 @@ class Scan:
         self.size = levels[0].size
         self.is_slide = is_slide
         self.microns = microns
+        self.notes: tuple[str, ...] = ()
         self._levels = levels
         self._background = background
         self._block = lru_cache(_CACHED_BLOCKS)(self._render_block)
@@ -184,7 +185,7 @@ def _block_parts(start: int, stop: int) -> Iterator[tuple[int, slice, slice]]:
 
 
 @contextmanager
-def open_scan(path: Path) -> Iterator[Scan]:
+def open_scan(path: Path, scene: int = 0) -> Iterator[Scan]:
     """Open a slide or a field. Errors leave the file's name to the caller."""
     if not is_slide(path):
         field = Image.fromarray(read_image(path))
@@ -195,6 +196,20 @@ def open_scan(path: Path) -> Iterator[Scan]:
     with slide:
         background = "#" + slide.properties.get("openslide.background-color", "FFFFFF")
         yield from _lent(Scan(_levels(slide), True, _microns(slide.properties), background))
+
+
+def scenes_of(path: Path) -> list[float | None]:
+    """For each scene that `open_scan` can open, the microns a pixel that it states."""
+    if not is_slide(path):
+        return [None]
+    with open_scan(path) as scan:
+        return [scan.microns]
+
+
+def parts_of_slides(root: Path, files: Sequence[PurePosixPath]) -> set[PurePosixPath]:
+    """The files that only belong to a slide which another of `files` opens."""
+    inner = {file.with_suffix("") for file in files if file.suffix.lower() == ".mrxs"}
+    return {file for file in files if not inner.isdisjoint(file.parents)}
 
 
 def _lent(scan: Scan) -> Iterator[Scan]:

@@ -15,6 +15,7 @@ from pydantic import BaseModel, Field
 
 from cervai import hardware
 from cervai.console import say
+from cervai.data.inputs import Input, find_inputs, inputs_from
 from cervai.errors import InputError
 from cervai.evaluation.calibration import apply_temperature, blend
 from cervai.imaging import signatures
@@ -23,7 +24,7 @@ from cervai.imaging.morphometry import MEASUREMENTS, OF_THE_CROP, as_columns, me
 from cervai.imaging.views import View, render
 from cervai.inference.finding import Finder, ThresholdFinder
 from cervai.inference.framing import classifier_input, transform_in
-from cervai.inference.inputs import Input, find_inputs, inputs_from, readable
+from cervai.inference.inputs import readable
 from cervai.inference.masking import Masker, in_batches
 from cervai.inference.measurer import Measurer
 from cervai.inference.review import Reviewer, is_flat, margins
@@ -99,7 +100,7 @@ class Model:
         """
         inputs: list[Input]
         if isinstance(images, str | os.PathLike):
-            inputs = find_inputs(Path(images), self.info.crop)
+            inputs, _ = find_inputs(Path(images), self.info.crop)
         elif isinstance(images, Image.Image) or (
             isinstance(images, np.ndarray) and images.ndim < 4
         ):

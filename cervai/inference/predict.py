@@ -7,10 +7,11 @@ import pandas as pd
 from PIL import Image
 
 from cervai.console import progress_bar
+from cervai.data.inputs import Input, find_inputs
 from cervai.errors import InputError
 from cervai.files import make_output_folder, write_csv
 from cervai.inference.explain import explained
-from cervai.inference.inputs import Input, find_inputs, readable
+from cervai.inference.inputs import readable
 from cervai.inference.model import Model, Prediction, named
 
 
@@ -20,7 +21,7 @@ def predict_to_folder(
     """The predictions, and the images that could not be read with the reason for each."""
     if explain and model.exported:
         raise InputError("An exported model has no gradients for --explain. Use the original.")
-    inputs = find_inputs(path, model.info.crop)
+    inputs, _ = find_inputs(path, model.info.crop)
     model = model.suited_to(inputs)
     make_output_folder(out, path)
     failures: dict[int, InputError] = {}

@@ -13,13 +13,14 @@ from cervai.files import require_outside, write_json, write_text
 from cervai.inference.finding import LearnedFinder
 from cervai.inference.folder import load_model, save_model
 from cervai.inference.model import Model
+from cervai.outputs import exclusive
 from cervai.pipeline.cervigram_results import CervigramResults
 from cervai.pipeline.checks import check_networks
 from cervai.pipeline.compare import compare_runs
 from cervai.pipeline.fold import train_model
 from cervai.pipeline.preparation import prepare
 from cervai.pipeline.results import Results
-from cervai.pipeline.run_folder import RunFolder, exclusive
+from cervai.pipeline.run_folder import RunFolder
 from cervai.pipeline.screening_results import ScreeningResults
 from cervai.pipeline.settings import Settings
 from cervai.pipeline.stages import Stages

@@ -3,13 +3,11 @@
 import hashlib
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from filelock import FileLock, Timeout
 
 from cervai.errors import InputError
 from cervai.files import csv_text, read_json, read_result_csv, write_json, write_text
@@ -27,22 +25,6 @@ RESULTS = (
     "wandb",
     *(f"{name}.csv" for name in ("segmentation", "finding", "fields", "cases", "lesions")),
 )
-
-
-@contextmanager
-def exclusive(out: Path) -> Iterator[None]:
-    if out.is_file():
-        raise InputError(f"{out} is a file. Give --out a folder.")
-    out.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(out / ".lock")
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise InputError(f"Another run is using {out}. Wait for it, or change --out.") from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def _digest(content: bytes) -> str:

@@ -21,7 +21,7 @@ from cervai.imaging.slides import is_slide, open_scan
 from cervai.inference.folder import DESCRIPTION, find_model, load_model
 from cervai.inference.model import Model
 from cervai.inference.screening import SUMMARY, crop_of, screen_scan, summary_of
-from cervai.pipeline.run_folder import exclusive
+from cervai.outputs import exclusive
 from cervai.reporting.examples import Example, thumbnail
 from cervai.reporting.overlays import Colour, class_colours, overlay
 from cervai.reporting.pages import write_screening_page
@@ -81,7 +81,7 @@ def screen_to_folder(
     if warnings := [SYNTHETIC_MODEL] * model.info.synthetic + [WEAK] * model.info.weak:
         say("\n".join(warnings))
     optics = Optics(microns, trained or model.info.microns)
-    root, names = find_scans(path)
+    root, names, _ = find_scans(path)
     _require_scales(root, names, optics)
     require_outside(out, path)
     description = hashlib.sha256((find_model(source) / DESCRIPTION).read_bytes()).hexdigest()

@@ -11,18 +11,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from cervai.data.audit import findings
 from cervai.data.splits import ROLES
-from cervai.data.table import SampleTable
 from cervai.evaluation.classification import Scores
 from cervai.files import write_text
-from cervai.imaging.reading import read_image
 from cervai.inference.model import ModelInfo
 from cervai.reporting import figures, wording
-from cervai.reporting.examples import Example, Examples, data_url, thumbnail
+from cervai.reporting.examples import Example, Examples, data_url
 from cervai.reporting.overlays import class_colours
 
-MOST_SHOWN = 60
 MOST_LISTED = 1000
-COPIES_SHOWN = 8
 
 _TEMPLATES = Environment(
     loader=PackageLoader("cervai.reporting"),
@@ -35,7 +31,7 @@ _TEMPLATES.globals["wording"] = wording
 _TEMPLATES.filters |= {"interval": wording.with_interval, "number": wording.number}
 
 
-def _write(template: str, folder: Path, **values: Any) -> None:
+def write_page(template: str, folder: Path, **values: Any) -> None:
     write_text(folder / "report.html", _TEMPLATES.get_template(template).render(**values))
 
 
@@ -58,7 +54,7 @@ def write_scores_page(
     if stages:
         drawings["learning"] = partial(figures.learning_curves, stages)
     gans = [stage for stage in stages if stage["stage"] == "generate"]
-    _write(
+    write_page(
         "scores.html",
         folder,
         metrics=metrics,
@@ -91,7 +87,7 @@ def write_comparison_page(
     note: str,
 ) -> None:
     first = next(iter(runs.values()))
-    _write(
+    write_page(
         "comparison.html",
         folder,
         metrics=first,
@@ -117,7 +113,7 @@ def write_screening_page(
     """Inadequate images come first, since they need a new sample."""
     ranked = images.sort_values("score", ascending=False, na_position="first")
     ranked = ranked.groupby(ranked["score"].isna()).head(MOST_LISTED)
-    _write(
+    write_page(
         "screening.html",
         folder,
         info=info,
@@ -128,41 +124,4 @@ def write_screening_page(
         colours=class_colours(info.classes, info.abnormal),
         overlays=overlays,
         gallery=gallery,
-    )
-
-
-def write_audit_page(folder: Path, audit: dict[str, Any], table: SampleTable) -> None:
-    def picture(image: str) -> list[str]:
-        return [thumbnail(read_image(table.root / image))]
-
-    def caption(each: dict[str, Any]) -> str:
-        facts = each["labels"] | {"group": each["group"]}
-        return ", ".join(f"{name} {value}" for name, value in facts.items())
-
-    def gallery(images: list[dict[str, Any]]) -> list[Example]:
-        return [Example(e["image"], caption(e), picture(e["image"])) for e in images[:COPIES_SHOWN]]
-
-    sets = audit["duplicates"]
-    readable = set(table.rows["image"])
-    firsts = table.with_rows(table.rows.drop_duplicates("label").head(MOST_SHOWN))
-    _write(
-        "audit.html",
-        folder,
-        audit=audit,
-        synthetic=audit["synthetic"],
-        findings=findings(audit),
-        most=MOST_SHOWN,
-        group_sizes=pd.Series(audit["groups"]).sort_values(ascending=False, kind="stable"),
-        specimens=[
-            Example(row["image"], row["label"], [thumbnail(image)])
-            for row, image in zip(firsts.rows.to_dict("records"), firsts.images(), strict=True)
-        ],
-        conflicts=[
-            gallery(conflict["images"]) for conflict in audit["label_conflicts"][:MOST_SHOWN]
-        ],
-        copies=[(each["identical"], gallery(each["images"])) for each in sets[:MOST_SHOWN]],
-        masks=[
-            Example(p["image"], p["message"], picture(p["image"]) if p["image"] in readable else [])
-            for p in audit["mask_problems"][:MOST_SHOWN]
-        ],
     )

@@ -1,11 +1,11 @@
 """One reader for each on-disk layout, and the choice between them."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from cervai.data import demo
+from cervai.data.groups import with_groups
 from cervai.data.labels import apply_scheme
 from cervai.data.listing import is_image, list_files
 from cervai.data.options import DataOptions
@@ -49,6 +49,7 @@ def read_table(
     if len(table.rows) > SAMPLE_LIMIT:
         raise InputError(f"{path} has over {SAMPLE_LIMIT:,} samples. Use a part of it.")
     table = _with_options(apply_scheme(_with_folder_roles(table, options), options), options)
+    table = with_groups(table, options)
     if demo.holds(table):
         table = replace(table, name="Synthetic demo", unit="cells", synthetic=True)
     return table.with_rows(table.rows.sort_values(table.identity, ignore_index=True))
@@ -124,8 +125,6 @@ def _role_in(parts: Sequence[str]) -> str:
 
 
 def _with_options(table: SampleTable, options: DataOptions) -> SampleTable:
-    if options.group_column and table.name != manifest.NAME:
-        raise InputError("data.group_column needs a manifest. For folders, use data.group_pattern.")
     if options.masks:
         if not options.masks.is_dir():
             raise InputError(f"There is no masks folder {options.masks}. Check data.masks.")
@@ -133,26 +132,6 @@ def _with_options(table: SampleTable, options: DataOptions) -> SampleTable:
         table = with_masks(table, [folder / p for p in list_files(options.masks) if is_image(p)])
     if options.mask_values:
         table = replace(table, legend=tuple((parse_code(v),) for v in options.mask_values))
-    if options.group_pattern:
-        table = grouped_by_pattern(table, options.group_pattern)
     if "x" in table.rows:
         table = replace(table, crop=options.crop, unit="cells")
-    ungrouped = table.rows.drop_duplicates("image")["group"].is_unique
-    if ungrouped and table.name in (manifest.NAME, folders.NAME, annotated.NAME):
-        return table.with_note(
-            "Each image is its own group. If several come from one patient or slide, the split "
-            "can leak: give a group column or --data.group_pattern."
-        )
     return table
-
-
-def grouped_by_pattern(table: SampleTable, expression: str) -> SampleTable:
-    pattern = re.compile(expression)
-    found = [pattern.search(PurePosixPath(image).name) for image in table.rows["image"]]
-    groups = [(match[min(1, pattern.groups)] or "").casefold() if match else "" for match in found]
-    if missed := [image for image, g in zip(table.rows["image"], groups, strict=True) if not g]:
-        raise InputError(
-            f"data.group_pattern {pattern.pattern} finds no group in these file names. "
-            f"Change the pattern or the names:{listing(missed)}"
-        )
-    return table.with_rows(table.rows.assign(group=groups))

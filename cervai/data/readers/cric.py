@@ -42,7 +42,9 @@ def read(source: Source) -> SampleTable | None:
     ).dropna()
     if rows.empty:
         raise InputError(f"None of the fields that {path} names is there. Add CRIC's images.")
-    table = compare_counts(SampleTable("CRIC", source.root, rows, unit="cells"), COUNTS)
+    table = compare_counts(
+        SampleTable("CRIC", source.root, rows, unit="cells", grouping="field"), COUNTS
+    )
     rows = rows.drop_duplicates()
     rows = rows[~rows.duplicated(table.identity, keep=False)]
     if repeats := len(table.rows) - len(rows):

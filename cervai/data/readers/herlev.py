@@ -35,5 +35,13 @@ def read(source: Source) -> SampleTable | None:
         for path, label in found.items()
     )
     abnormal = tuple(name for name, grade in GRADES.items() if grade)
-    table = SampleTable("Herlev", source.root, rows, abnormal, GRADES, unit="cells")
+    table = SampleTable(
+        "Herlev",
+        source.root,
+        rows,
+        abnormal,
+        GRADES,
+        unit="cells",
+        grouping="the first number in the file name",
+    )
     return note_left_out(compare_counts(table, COUNTS), source, set(found))

@@ -30,5 +30,5 @@ def read(source: Source) -> SampleTable | None:
         {"image": str(path), "label": label, "group": slides.get(path, path.stem.upper())}
         for path, label in found.items()
     )
-    table = SampleTable("Mendeley LBC", source.root, rows, unit="fields")
+    table = SampleTable("Mendeley LBC", source.root, rows, unit="fields", grouping="slide")
     return note_left_out(compare_counts(table, COUNTS), source, set(found))

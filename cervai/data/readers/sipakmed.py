@@ -65,5 +65,5 @@ def read(source: Source) -> SampleTable | None:
         }
         for path in cells
     )
-    table = SampleTable("SIPaKMeD", source.root, rows, ABNORMAL, unit="cells")
+    table = SampleTable("SIPaKMeD", source.root, rows, ABNORMAL, unit="cells", grouping="field")
     return note_left_out(compare_counts(table, COUNTS), source, set(found))
