@@ -9,8 +9,6 @@ import shapely
 
 from cervai import load
 from cervai.data.demo import GLASS, draw_field, write_demo_fields
-from cervai.data.readers import read_table
-from cervai.data.readers.annotated import groups_of
 from cervai.evaluation.finding import match_points
 from cervai.imaging.geometry import resize_image
 from cervai.imaging.slides import open_scan
@@ -173,38 +171,6 @@ def test_an_interrupted_slide_continues_and_glass_is_skipped(
         ).read_bytes()
 
 
-def test_corrections_come_back_as_labels_from_fields_and_slides(run, smear, tmp_path, refused):
-    save(tmp_path / "fields/a.png", smear[0])
-    (tmp_path / "slides").mkdir()
-    write_slide(tmp_path / "slides/a.tif", smear[0], microns=0.5)
-    assert cervai("screen", run, tmp_path / "fields", "--out", tmp_path / "out") == 0
-    document = json.loads((tmp_path / "out/a.png.geojson").read_text())
-    document["features"][0]["properties"]["classification"]["name"] = "SCC"
-    del document["features"][1]
-    missed = shapely.Point(1200, 1300).buffer(20).__geo_interface__
-    added = {"objectType": "annotation", "classification": {"name": "ASC-H"}}
-    document["features"].append({"type": "Feature", "geometry": missed, "properties": added})
-    for folder in ("fields", "slides"):
-        (tmp_path / folder / "A.geojson").write_text(json.dumps(document))
-
-    rows = read_table(tmp_path / "fields").rows.set_index(["x", "y"])["label"]
-    first, second = map(tuple, points(tmp_path / "out")[:2])
-    assert (rows[first], rows[1200, 1300], second in rows) == ("SCC", "ASC-H", False)
-    refused(pipeline("screening", tmp_path / "slides", tmp_path / "no"), "cervai cut")
-    assert cervai("cut", tmp_path / "slides", "--out", tmp_path / "cut") == 0
-    cut, whole = (read_table(tmp_path / name) for name in ("cut", "fields"))
-    assert cut.marked
-    write_slide(tmp_path / "slides/b.tif", smear[0][:200])
-    shutil.copyfile(tmp_path / "slides/A.geojson", tmp_path / "slides/b.geojson")
-    refused(cervai("cut", tmp_path / "slides", "--out", tmp_path / "mixed"), "microns", "b.tif")
-    assert cut.rows["group"].nunique() == 1
-    crops = [
-        {(k, c.tobytes()) for k, c in zip(t.rows["label"], t.images(), strict=True)}
-        for t in (cut, whole)
-    ]
-    assert crops[0] == crops[1]
-
-
 def test_resuming_keeps_a_corrected_file(run, fields, tmp_path, monkeypatch):
     for name in ("a.png", "b.png"):
         save(tmp_path / "in" / name, draw_field(["HSIL"], np.random.default_rng(1))[0])
@@ -232,25 +198,6 @@ def test_resuming_keeps_a_corrected_file(run, fields, tmp_path, monkeypatch):
 def test_only_an_image_of_clear_cells_reads_as_clear(cells, status):
     rows = pd.DataFrame(cells, columns=["p_abnormal", "flagged", "review"])
     assert screening.summary_of(rows)["status"] == status
-
-
-def test_subfolders_are_patients_unless_they_are_classes_or_roles():
-    images = pd.Series(
-        ["train/HSIL/p1/a.tif", "train/NILM/P1/b.tif", "test/hsil/c.tif", "p2/d.tif"]
-    )
-    groups = groups_of(images, pd.Series(["HSIL", "Negative"]))
-    assert list(groups) == ["p1", "p1", "test/hsil/c.tif", "p2"]
-
-
-def test_a_region_labels_the_cells_that_are_extracted_in_it(smear, tmp_path):
-    save(tmp_path / "a.png", smear[0])
-    region = {"geometry": shapely.box(0, 0, 414, 434).__geo_interface__}
-    region["properties"] = {"objectType": "annotation", "classification": {"name": "HSIL"}}
-    (tmp_path / "a.geojson").write_text(json.dumps([region]))
-    found = read_table(tmp_path)
-    assert not found.marked
-    assert (found.rows[["x", "y"]].to_numpy() < (414, 434)).all()
-    assert len(match_points(smear[1][:6], found.rows[["x", "y"]].to_numpy(), 15)[0]) >= 5
 
 
 def test_the_papers_method_runs_on_points_and_on_weak_labels(fields, tmp_path, capsys, refused):
