@@ -14,6 +14,10 @@ class DataOptions(Options):
     labels: Literal["own", "binary"] | dict[str, str] = "own"
     abnormal: Names | None = None
     grades: Names | None = None
+    image_column: str | None = None
+    label_column: str | None = None
+    x_column: str | None = None
+    y_column: str | None = None
     group_column: str | None = None
     group_pattern: str | None = None
     given_split: Literal["keep", "ignore"] = "keep"

@@ -2,16 +2,20 @@
 
 import csv
 import io
-import math
 import re
+import unicodedata
 import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
+import charset_normalizer
 import openpyxl
 import pandas as pd
 
+from cervai.data.numerals import read_numbers
+from cervai.data.options import DataOptions
+from cervai.data.spelling import as_on_disk
 from cervai.data.table import SAMPLE_LIMIT
 from cervai.errors import InputError
 from cervai.files import unescape_cell
@@ -19,6 +23,8 @@ from cervai.files import unescape_cell
 SHEET_SUFFIXES = frozenset({".csv", ".tsv", ".xlsx"})
 BYTE_LIMIT = 200 * 10**6
 HEADER_WITHIN = 30
+# What Excel saves. Among all encodings, a table's few accents would often be guessed wrong.
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 ROLES = {
     "train": "train",
     "training": "train",
@@ -32,6 +38,7 @@ ROLES = {
 
 # None stands for a row whose quotes do not pair up.
 Rows = Iterable[Sequence[str] | None]
+NumberedRows = Iterator[tuple[int, Sequence[str] | None]]
 
 
 class NoHeaderError(InputError):
@@ -39,7 +46,45 @@ class NoHeaderError(InputError):
 
 
 def column_name(text: str) -> str:
-    return re.sub(r"[\s_-]+", "_", text.strip().lower())
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", text).strip().lower())
+
+
+def read_text(path: Path) -> str:
+    """A text file's contents, without a byte order mark."""
+    match = charset_normalizer.from_bytes(
+        path.read_bytes(), cp_isolation=ENCODINGS, threshold=0.5, preemptive_behaviour=False
+    ).best()
+    if match is None:
+        raise InputError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8.")
+    return str(match)
+
+
+def read_samples(path: Path, options: DataOptions, required: Sequence[str]) -> pd.DataFrame:
+    """A table of samples, with the user's own columns renamed to `image`, `label`, `x` and `y`.
+
+    Its places are tidy, and its file names are spelled as on the disk.
+    """
+    given = {
+        "image": options.image_column,
+        "label": options.label_column,
+        "x": options.x_column,
+        "y": options.y_column,
+    }
+    own = {name: column_name(column) for name, column in given.items() if column}
+    wanted = {name: name for name in required} | own
+    if len(set(wanted.values())) < len(wanted):
+        raise InputError(f"One column of {path} cannot be two of {', '.join(wanted)}. Name two.")
+    try:
+        table = read_sheet(path, list(wanted.values()))
+    except NoHeaderError as error:
+        flags = ", ".join(f"--data.{name}_column" for name in wanted if name in given)
+        raise NoHeaderError(f"{error} Or name your own columns with {flags}.") from error
+    displaced = {name: f"other_{name}" for name in own}
+    table = table.rename(columns=displaced | {column: name for name, column in own.items()})
+    table = with_places(path, table)
+    for name in table.columns.intersection(["image", "mask"]):
+        table[name] = as_on_disk(path.parent, table[name])
+    return table
 
 
 def read_sheet(path: Path, required: Sequence[str]) -> pd.DataFrame:
@@ -48,15 +93,23 @@ def read_sheet(path: Path, required: Sequence[str]) -> pd.DataFrame:
         raise InputError(f"There is no file {path.absolute()}. Check the path.")
     _check_size(path, path.stat().st_size)
     readings = _worksheets(path) if path.suffix.lower() == ".xlsx" else _separations(path)
-    tables = [t for rows in readings if (t := _below_header(path, rows, required)) is not None]
-    if not tables:
+    numbered = [enumerate(rows, start=1) for rows in readings]
+    headers = [_find_header(rows, required) for rows in numbered]
+    fitting = [
+        (header, rows)
+        for header, rows in zip(headers, numbered, strict=True)
+        if set(required) <= set(header)
+    ]
+    if not fitting:
+        found = max(headers, key=lambda header: _likeness(header, required), default=[])
+        missing = ", ".join(name for name in required if name not in found)
         raise NoHeaderError(
-            f"{path} has no header row with the columns {', '.join(required)}. Add one, with "
-            "commas, semicolons or tabs between the names."
+            f"{path} has no header row with the columns {', '.join(required)}. The columns found "
+            f"are: {', '.join(filter(None, found))[:500] or 'none'}. Add {missing}."
         )
-    if path.suffix.lower() == ".xlsx" and len(tables) > 1:
-        raise InputError(f"{path} has {len(tables)} sheets with these columns. Keep one.")
-    table = max(tables, key=lambda table: table.shape[1])
+    if path.suffix.lower() == ".xlsx" and len(fitting) > 1:
+        raise InputError(f"{path} has {len(fitting)} sheets with these columns. Keep one.")
+    table = _body(path, *max(fitting, key=lambda reading: len(reading[0])))
     if table.empty:
         raise InputError(f"{path} has a header but no rows. Add a row for each image.")
     require_filled(path, table, required)
@@ -69,15 +122,14 @@ def _check_size(path: Path, size: int) -> None:
 
 
 def _separations(path: Path) -> list[Rows]:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8" or xlsx.') from error
-    return [_csv_rows(text, mark) for mark in ",;\t"]
+    text = read_text(path)
+    stated = re.match(r'"?sep=([^\r\n" ])', text, re.IGNORECASE)
+    return [_csv_rows(text, mark) for mark in (stated[1] if stated else ",;\t|")]
 
 
 def _csv_rows(text: str, separator: str) -> Rows:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+    lines = io.StringIO(text, newline=None)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     while True:
         try:
             yield from reader
@@ -101,14 +153,21 @@ def _worksheets(path: Path) -> list[Rows]:
     ]
 
 
-def _below_header(path: Path, rows: Rows, required: Sequence[str]) -> pd.DataFrame | None:
-    numbered = enumerate(rows, start=1)
+def _likeness(header: Sequence[str], required: Sequence[str]) -> tuple[int, int]:
+    return len(set(required) & set(header)), sum(map(bool, header))
+
+
+def _find_header(numbered: NumberedRows, required: Sequence[str]) -> list[str]:
+    """Read up to the row that has the required names. Failing that, give the likeliest row."""
+    seen = []
     for _, row in islice(numbered, HEADER_WITHIN):
-        header = [column_name(cell) for cell in row or ()]
-        if set(required) <= set(header):
+        seen.append([column_name(cell) for cell in row or ()])
+        if set(required) <= set(seen[-1]):
             break
-    else:
-        return None
+    return max(seen, key=lambda header: _likeness(header, required), default=[])
+
+
+def _body(path: Path, header: list[str], numbered: NumberedRows) -> pd.DataFrame:
     if twice := [name for name in header if name and header.count(name) > 1]:
         raise InputError(f"{path} has two columns named {twice[0]}. Rename one.")
     body = {}
@@ -143,13 +202,23 @@ def require_filled(path: Path, table: pd.DataFrame, columns: Sequence[str]) -> N
         _refuse(path, table[name], table[name] == "", "Fill it in, or remove the row.")
 
 
+def _numbers(path: Path, table: pd.DataFrame) -> pd.DataFrame:
+    """The columns are judged together, as one table has one decimal mark."""
+    values, unclear = read_numbers(pd.concat({name: table[name] for name in table}))
+    for name in table:
+        remedy = "That could be decimals or thousands. Write the numbers with no thousands mark."
+        _refuse(path, table[name], unclear[name], remedy)
+        _refuse(path, table[name], ~values[name].between(0, 10**9), "Write a number, zero or more.")
+    return pd.DataFrame({name: values[name] for name in table})
+
+
+def _rounded(numbers: pd.Series) -> pd.Series:
+    return (numbers + 0.5).astype(int)
+
+
 def whole_numbers(path: Path, column: pd.Series) -> pd.Series:
-    """Rounded numbers, with a decimal point or comma. `1,234` could be either, and is refused."""
-    unclear = column.str.fullmatch(r"[1-9]\d{0,2},\d{3}")
-    _refuse(path, column, unclear, "Write it with a decimal point and no thousands mark.")
-    numbers = pd.to_numeric(column.str.replace(",", "."), errors="coerce")
-    _refuse(path, column, ~numbers.between(0, 10**9), "Write a number, zero or more.")
-    return (numbers + 0.5).map(math.floor).astype(int)
+    """Rounded numbers, with a decimal point or comma."""
+    return _rounded(_numbers(path, column.to_frame())[column.name])
 
 
 def roles(path: Path, column: pd.Series) -> pd.Series:
@@ -165,6 +234,12 @@ def with_places(path: Path, table: pd.DataFrame) -> pd.DataFrame:
         table[name] = table[name].str.replace("\\", "/").str.removeprefix("./")
     if ("x" in table) != ("y" in table):
         raise InputError(f"{path} has only one of the columns x and y. Give both or neither.")
-    for name in table.columns.intersection(["x", "y"]):
-        table[name] = whole_numbers(path, table[name])
-    return table
+    if "x" not in table:
+        return table
+    points = _numbers(path, table[["x", "y"]])
+    if 0 < points.to_numpy().max() < 2:
+        raise InputError(
+            f"{path}: x and y run from 0 to 1, but must be in pixels. "
+            "Multiply them by each image's width and height."
+        )
+    return table.assign(x=_rounded(points["x"]), y=_rounded(points["y"]))

@@ -1,6 +1,9 @@
+import unicodedata
+
 import openpyxl
 import pytest
 
+from cervai.data.options import DataOptions
 from cervai.data.readers import read_table
 from cervai.errors import InputError
 
@@ -8,9 +11,10 @@ CLEAN = "image,label,group\na/1.png,NA,007\na/2.png,null,7\nb/é 3.png,NA,1e3\n"
 SAMPLES = [["a/1.png", "NA", "007"], ["a/2.png", "null", "7"], ["b/é 3.png", "NA", "1e3"]]
 
 
-def samples(tmp_path, text, columns=("image", "label", "group"), encoding="utf-8"):
+def samples(tmp_path, text, columns=("image", "label", "group"), encoding="utf-8", **options):
     (tmp_path / "cells.csv").write_bytes(text.encode(encoding))
-    return read_table(tmp_path / "cells.csv").rows[list(columns)].to_numpy().tolist()
+    table = read_table(tmp_path / "cells.csv", DataOptions(**options))
+    return table.rows[list(columns)].to_numpy().tolist()
 
 
 @pytest.mark.parametrize(
@@ -26,6 +30,7 @@ def samples(tmp_path, text, columns=("image", "label", "group"), encoding="utf-8
         "Export of May; ward 3\n\n" + CLEAN,
         "sep=;\n" + CLEAN.replace(",", ";"),
         CLEAN.replace("image,label,group", "Image,LABEL,Patient ID"),
+        "sep=|\r" + CLEAN.replace(",", "|").replace("\n", "\r"),
         CLEAN.replace("/", "\\"),
         CLEAN + "a/1.png,NA,007\n",
     ],
@@ -56,14 +61,27 @@ def test_spellings_of_one_class_or_patient_are_one(tmp_path):
     assert samples(tmp_path, text, ["label", "group"]) == [["LSIL", "P1"]] * 2 + [["LSIL", "P2"]]
 
 
-def test_points_with_a_decimal_comma(tmp_path):
-    assert samples(tmp_path, "image;label;X;Y\nf.png;a;10,6;20\n", ["x", "y"]) == [[11, 20]]
+@pytest.mark.parametrize(
+    ("cells", "point"),
+    [
+        ("10,6;20", [11, 20]),
+        ("523,417;12,25", [523, 12]),
+        ("23,417;12,25", [23, 12]),
+        ("1.340;12,25", [1340, 12]),
+        ("1,340;12.25", [1340, 12]),
+        ("1.340,6;2.000", [1341, 2000]),
+        ("523.417;12.750", [523, 13]),
+        ("1\u00a0340;1'020", [1340, 1020]),
+    ],
+)
+def test_decimal_and_thousands_marks_are_judged_together(tmp_path, cells, point):
+    assert samples(tmp_path, f"image;label;X;Y\nf.png;a;{cells}\n", ["x", "y"]) == [point]
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("file,class\na.png,x\n", "no header row"),
+        ("file,class\na.png,x\n", "found are: file, class. Add image, label.*--data.image_column"),
         ("image,label\n", "no rows"),
         (CLEAN + "c.png,,8\n", "row 5: label is empty"),
         (CLEAN + "c.png,NA,\n", "row 5: group is empty"),
@@ -72,6 +90,8 @@ def test_points_with_a_decimal_comma(tmp_path):
         ("image,label,Label\na,b,c\n", "two columns"),
         ("image,label,role\na.png,b,holdout\n", "train, val or test"),
         ("image;label;x;y\na.png;b;1,234;5\n", "thousands"),
+        ("image;label;x;y\na.png;b;1.340;620\na.png;c;980;1.020\n", "row 2: x .*thousands"),
+        ("image,label,x,y\na.png,b,0.5104,1\nb.png,b,0.46,0.125\n", "from 0 to 1"),
         ("image,label,x\na.png,b,1\n", "x and y"),
     ],
 )
@@ -80,9 +100,28 @@ def test_faults_are_named(tmp_path, text, cause):
         samples(tmp_path, text)
 
 
-def test_another_encoding_is_named(tmp_path):
-    with pytest.raises(InputError, match="UTF-8"):
-        samples(tmp_path, CLEAN, encoding="cp1252")
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8-sig"])
+def test_what_excel_saves_is_read(tmp_path, encoding):
+    text = "image\tlabel\r\nJoão.png\tgeprüft\r\n"
+    assert samples(tmp_path, text, ["image", "label"], encoding) == [["João.png", "geprüft"]]
+
+
+def test_own_names_for_the_columns(tmp_path):
+    text = "File Name,Diagnosis,label,Centroid X,Centroid Y\na.png,HSIL,3,10,20\n"
+    own = {"image_column": "file name", "x_column": "Centroid X", "y_column": "Centroid Y"}
+    found = samples(tmp_path, text, ["image", "label", "x", "y"], label_column="Diagnosis", **own)
+    assert found == [["a.png", "HSIL", 10, 20]]
+    with pytest.raises(InputError, match=r"file_name, diagnosis, label.* Add class"):
+        samples(tmp_path, text, label_column="Class", **own)
+
+
+def test_names_are_spelled_as_on_the_disk(tmp_path):
+    on_disk = [unicodedata.normalize("NFD", name) for name in ("Lámina/b.PNG", "Lámina/é.png")]
+    (tmp_path / on_disk[0]).parent.mkdir()
+    for name in on_disk:
+        (tmp_path / name).touch()
+    text = "image,label\nlámina/B.png,a\nLámina/é.png,a\n"
+    assert samples(tmp_path, text, ["image"]) == [[name] for name in on_disk]
 
 
 def test_an_open_quote_does_not_swallow_the_rows_below(tmp_path):

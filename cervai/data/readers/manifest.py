@@ -24,7 +24,7 @@ GROUP_COLUMNS = [
 
 
 def read_file(path: Path, options: DataOptions) -> SampleTable:
-    sheet = sheets.with_places(path, sheets.read_sheet(path, REQUIRED))
+    sheet = sheets.read_samples(path, options, REQUIRED)
     rows = sheet.filter(["image", "label", "mask", "x", "y"]).assign(group=sheet["image"])
     if "extracted" in sheet and "x" in rows:
         rows["extracted"] = sheet["extracted"].str.lower() == "true"
