@@ -1,7 +1,11 @@
 """Writing results: whole or not at all, and with users' text kept as text."""
 
+import errno
+import io
 import json
+import os
 import re
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,17 +17,44 @@ from cervai.errors import InputError
 
 # A spreadsheet runs a cell that starts like this, unless an apostrophe comes first.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_SCRATCH = ".cervai-scratch-"
+_LONGEST_SUFFIX = 16
+
+
+def is_disk_full(error: BaseException) -> bool:
+    """By the system's words, which libraries written in Rust or C++ pass on without the number."""
+    return any(os.strerror(number) in str(error) for number in (errno.ENOSPC, errno.EDQUOT))
+
+
+def flush_to_disk(path: Path) -> None:
+    with path.open("rb") as file:
+        try:
+            os.fsync(file.fileno())
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.EBADF):  # Not offered here.
+                raise
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that becomes `path` only if the block succeeds."""
+    """Yield a scratch path, of the same suffix, that becomes `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}")
+    scratch = path.with_name(f"{_SCRATCH}{uuid.uuid4().hex}{path.suffix[:_LONGEST_SUFFIX]}")
     try:
         yield scratch
+        flush_to_disk(scratch)  # Or a power cut could leave the new name on an empty file.
         scratch.replace(path)
+    except OSError as error:
+        if error.errno and is_disk_full(error):  # A failed write names no file.
+            raise OSError(error.errno, error.strerror, str(error.filename or path)) from error
+        raise
     finally:
+        scratch.unlink(missing_ok=True)
+
+
+def remove_scratch(folder: Path) -> None:
+    """Clear away what killed writers left. The caller holds the folder's lock."""
+    for scratch in folder.glob(f"{_SCRATCH}*"):
         scratch.unlink(missing_ok=True)
 
 
@@ -40,7 +71,11 @@ def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_text(encoding="utf-8"))
     except ValueError as error:
-        raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from error
+        raise _damaged(path, error) from error
+
+
+def _damaged(path: Path, cause: Exception) -> InputError:
+    return InputError(f"{path} is damaged ({str(cause).strip()}). Restore it from a copy.")
 
 
 def escape_cell(value: Any) -> Any:
@@ -63,7 +98,18 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
 def read_result_csv(path: Path) -> pd.DataFrame:
     """Read back a table that `write_csv` wrote. Names such as `NA` and `007` stay text."""
     names = dict.fromkeys(("image", "group", "case", "label", "prediction", "role"), unescape_cell)
-    return pd.read_csv(path, converters=names, encoding="utf-8-sig")
+    try:
+        content = path.read_bytes()
+        # pandas would read both of these without complaint, as missing values.
+        if not content.endswith(b"\n"):
+            raise ValueError("it is cut short")
+        if b"\0\0" in content:
+            raise ValueError("part of it is blank")
+        return pd.read_csv(io.BytesIO(content), converters=names, encoding="utf-8-sig")
+    except FileNotFoundError as error:
+        raise InputError(f"{path} is missing. Restore it from a copy.") from error
+    except ValueError as error:
+        raise _damaged(path, error) from error
 
 
 def require_outside(out: Path, data: Path) -> None:
