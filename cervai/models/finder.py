@@ -1,5 +1,6 @@
 """The cell finder: a field to a map of how likely each place is a marked nucleus."""
 
+from functools import partial
 from typing import Any
 
 import timm
@@ -8,7 +9,7 @@ from torch.nn import functional
 
 from cervai.errors import InputError
 from cervai.models.backbone import Normalise
-from cervai.models.sources import fetching_weights, timm_configuration
+from cervai.models.sources import load_cache_first, timm_configuration
 
 STRIDE = 2  # Input pixels to a place of the map.
 LEVELS = (4, 8, 16)
@@ -30,11 +31,10 @@ class FinderNetwork(nn.Module):
         self.spec: dict[str, Any] = {"encoder": encoder, "width": width}
         configuration = timm_configuration(encoder)
         self.normalise = Normalise(configuration.mean, configuration.std)
-        self.encoder: Any
-        with fetching_weights(encoder, pretrained):
-            self.encoder = timm.create_model(
-                encoder, pretrained, features_only=True, out_indices=(1, 2, 3)
-            )
+        create = partial(
+            timm.create_model, encoder, pretrained, features_only=True, out_indices=(1, 2, 3)
+        )
+        self.encoder: Any = load_cache_first(encoder, create, pretrained)
         if tuple(self.encoder.feature_info.reduction()) != LEVELS:
             raise InputError(f"{encoder} does not suit the finder. Choose a ResNet or MobileNetV2.")
         channels = self.encoder.feature_info.channels()

@@ -1,5 +1,6 @@
 """Segmenters: the paper's two U-Nets, or any segmentation-models-pytorch network."""
 
+from functools import partial
 from typing import Any
 
 import segmentation_models_pytorch as smp
@@ -7,7 +8,7 @@ from torch import Tensor, nn
 
 from cervai.errors import InputError
 from cervai.models.backbone import Normalise
-from cervai.models.sources import fetching_weights, timm_configuration
+from cervai.models.sources import load_cache_first, timm_configuration
 from cervai.models.unet import UNet
 
 PAPER_UNETS = ("improved_unet", "standard_unet")
@@ -49,10 +50,9 @@ class Segmenter(nn.Module):
             widths = [width * factor for factor in (16, 8, 4, 2, 1)[-depth:]]
             options = {"encoder_depth": depth, "decoder_channels": widths}
         weights: Any = True if encoder.startswith("tu-") else "imagenet"
-        with fetching_weights(encoder, pretrained):
-            self.network = smp.create_model(
-                name, encoder, weights if pretrained else None, classes=regions, **options
-            )
+        options |= {"encoder_weights": weights if pretrained else None, "classes": regions}
+        create = partial(smp.create_model, name, encoder, **options)
+        self.network = load_cache_first(encoder, create, pretrained)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.network(self.normalise(images))
@@ -66,6 +66,5 @@ def _normalisation(encoder: str, pretrained: bool) -> Normalise:
         raise InputError(f"There is no encoder {encoder!r}. For a timm network, write tu-NAME.")
     if not pretrained:  # A saved model brings its constants with its weights.
         return Normalise((0.5, 0.5, 0.5), (0.5, 0.5, 0.5))
-    with fetching_weights(encoder, pretrained):
-        constants = smp.encoders.get_preprocessing_params(encoder)
+    constants = load_cache_first(encoder, partial(smp.encoders.get_preprocessing_params, encoder))
     return Normalise(constants["mean"], constants["std"])

@@ -1,15 +1,24 @@
 """Where a backbone comes from: timm's registry, or a timm-format repository on Hugging Face."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypedDict
+from functools import partial
+from json import JSONDecodeError
+from typing import Any, TypedDict, TypeVar
+from urllib.error import URLError
 
 import timm
+import torch
 import yaml
+from huggingface_hub import constants as hub
+from huggingface_hub import errors as hub_errors
+from safetensors import SafetensorError
 
 from cervai.errors import InputError
+from cervai.files import is_disk_full
 
 HUB = ("hf-hub:", "hf_hub:")
+T = TypeVar("T")
 
 
 class Source(TypedDict):
@@ -35,19 +44,70 @@ def timm_configuration(name: str) -> Any:
     return configuration
 
 
+def load_cache_first(name: str, load: Callable[[], T], pretrained: bool = True) -> T:
+    """Call `load`, which may read from Hugging Face. It connects only if the cache lacks a file."""
+    if not pretrained:
+        return load()
+    random_state = torch.get_rng_state()
+    try:
+        try:
+            with _offline():
+                return load()
+        except hub_errors.LocalEntryNotFoundError:
+            if hub.HF_HUB_OFFLINE:
+                raise
+        torch.set_rng_state(random_state)  # A seed gives one network, whatever the cache held.
+        return load()
+    except Exception as error:  # The hub's client, its HTTP library and timm each have their own.
+        raise InputError(
+            f"The pretrained weights of {name} could not be loaded: {_explain(error)} "
+            "To start from random weights, set `pretrained` to false."
+        ) from error
+
+
 @contextmanager
-def fetching_weights(name: str, pretrained: bool) -> Iterator[None]:
+def _offline() -> Iterator[None]:
+    """Neither timm nor segmentation-models-pytorch passes `local_files_only` on to the hub."""
+    before, hub.HF_HUB_OFFLINE = hub.HF_HUB_OFFLINE, True
     try:
         yield
-    except Exception as error:  # The hub's client, its HTTP library and timm each have their own.
-        if not pretrained:
-            raise
-        reason = " ".join(str(error).split())[:300]
-        raise InputError(
-            f"The pretrained weights of {name} could not be loaded ({reason}). Connect to "
-            "huggingface.co once, point HF_HOME at a cache that holds them, or choose another "
-            "network. To start from random weights, set `pretrained` to false."
-        ) from error
+    finally:
+        hub.HF_HUB_OFFLINE = before
+
+
+def _explain(error: BaseException) -> str:
+    """The cause and the remedy."""
+    if isinstance(error, hub_errors.LocalEntryNotFoundError):
+        error = error.__cause__ or error
+    words = " ".join(str(error).split())[:300]
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    sign_in = "run `hf auth login`, or set HF_TOKEN"
+    elsewhere = "point HF_HOME at a cache that holds them"
+    if is_disk_full(error):
+        return f"the disk of {hub.HF_HUB_CACHE} is full. Make room, or point HF_HOME at another."
+    if isinstance(error, hub_errors.OfflineModeIsEnabled):
+        return f"HF_HUB_OFFLINE is set. Unset it to connect to huggingface.co once, or {elsewhere}."
+    if isinstance(error, hub_errors.GatedRepoError):
+        return f"their repository is gated. Accept its terms on huggingface.co, then {sign_in}."
+    if isinstance(error, hub_errors.RepositoryNotFoundError):
+        return f"there is no such repository. Check the name. If it is private, {sign_in}."
+    if status in (401, 403):
+        return f"the hub refused access ({status}). With a token that may read them, {sign_in}."
+    if status == 404:
+        return f"the repository lacks this revision, or timm's files ({words})."
+    if status:
+        return f"the hub answered with error {status}. Try again later."
+    if _is_connection_fault(error):
+        return f"there is no connection ({words}). Connect to huggingface.co once, or {elsewhere}."
+    if isinstance(error, SafetensorError | JSONDecodeError):
+        return f"a cached file is damaged ({words}). Delete their folder in {hub.HF_HUB_CACHE}."
+    return f"{words.rstrip('.')}."
+
+
+def _is_connection_fault(error: BaseException) -> bool:
+    # By name, because the hub's HTTP library is `httpx` or `httpx2` according to its version.
+    in_transport = any(kind.__name__ == "TransportError" for kind in type(error).__mro__)
+    return in_transport or isinstance(error, ConnectionError | TimeoutError | URLError)
 
 
 def find_source(name: str, options: Mapping[str, str] | None = None) -> Source:
@@ -55,9 +115,8 @@ def find_source(name: str, options: Mapping[str, str] | None = None) -> Source:
     published: dict[str, Any] = {}
     architecture, arguments = name, {}
     if name.startswith(HUB):
-        with fetching_weights(name, True):
-            found = timm.models.load_model_config_from_hf(name.partition(":")[2])
-        published, architecture, arguments = found
+        read_config = partial(timm.models.load_model_config_from_hf, name.partition(":")[2])
+        published, architecture, arguments = load_cache_first(name, read_config)
     configuration = timm_configuration(architecture).to_dict() | published
     return {
         "architecture": architecture,
@@ -87,8 +146,8 @@ def create_trunk(name: str, source: Source, size: int, pretrained: bool, drop_pa
             arguments[key] = getattr(timm.layers, layer, layer.lower())
     wanted = name if pretrained else source["architecture"]
     try:
-        with fetching_weights(name, pretrained):
-            return timm.create_model(wanted, pretrained, **arguments)
+        create = partial(timm.create_model, wanted, pretrained, **arguments)
+        return load_cache_first(name, create, pretrained)
     except (InputError, TypeError) as error:
         if "state_dict" in str(cause := error.__cause__ or error):
             raise InputError(
