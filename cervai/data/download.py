@@ -1,11 +1,9 @@
 """`cervai download`: the public datasets, their terms, and where they are."""
 
-import tempfile
+import errno
 import zipfile
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from lzma import LZMAError
 from pathlib import Path
 
 import pooch
@@ -14,7 +12,8 @@ import py7zr
 from cervai.console import say
 from cervai.data.readers import read_table, sipakmed
 from cervai.errors import InputError
-from cervai.files import make_output_folder
+from cervai.files import is_disk_full
+from cervai.outputs import remove, staged
 
 TIMEOUT_SECONDS = 60
 
@@ -75,31 +74,43 @@ def download(
     if not entry.archives:
         say(f"It has no direct address. Get it from {entry.page}, and give its folder as --data.")
         return
-    make_output_folder(out)
     # Whole archives stay here until all are unpacked, so a broken download loses only one.
     shelf = out / ".archives"
-    archives = [_fetch(address, shelf) for address in entry.archives]
-    with tempfile.TemporaryDirectory(dir=shelf) as scratch:
-        for archive in archives:
-            _unpack(archive, Path(scratch))
-        for member in Path(scratch).iterdir():
-            member.rename(out / member.name)
-    for archive in archives:
-        archive.unlink()
+    archives = {address: shelf / address.rpartition("/")[2] for address in entry.archives}
+    interrupted_at_the_end = all(archive.exists() for archive in archives.values())
+    try:
+        with staged(out, replace=interrupted_at_the_end) as work:
+            for fragment in set(shelf.glob("*")) - set(archives.values()):
+                remove(fragment)
+            for address, archive in archives.items():
+                _fetch(address, archive)
+            for archive in archives.values():
+                _unpack(archive, work)
+    except OSError as error:
+        if not is_disk_full(error):
+            raise
+        raise InputError(
+            f"The disk that holds {out} is full. Make room, and give the same command again. "
+            "The archives that arrived whole are kept."
+        ) from error
+    remove(shelf)
     table = read_table(out)
     say("\n  ".join([table.describe(), *table.notes, f"Train on it with --data {out}"]))
 
 
-def _fetch(address: str, shelf: Path) -> Path:
+def _fetch(address: str, archive: Path) -> None:
+    if archive.exists():
+        say(f"{archive.name} is already fetched")
+        return
     say(f"Fetching {address}")
     pooch.get_logger().setLevel("WARNING")
     downloader = pooch.HTTPDownloader(progressbar=True, timeout=TIMEOUT_SECONDS)
     try:
         # The publishers give no checksums. The archives' own CRCs and the counts are checked.
-        return Path(
-            pooch.retrieve(address, None, address.rpartition("/")[2], shelf, None, downloader)
-        )
+        pooch.retrieve(address, None, archive.name, archive.parent, None, downloader)
     except OSError as error:
+        if is_disk_full(error):
+            raise
         raise InputError(
             f"{address} could not be fetched ({error}). Try again, or fetch and unpack it by hand."
         ) from error
@@ -111,12 +122,9 @@ def _unpack(archive: Path, folder: Path) -> None:
             archive
         ) as opened:
             opened.extractall(folder)
-    except (
-        zipfile.BadZipFile,
-        py7zr.exceptions.ArchiveError,
-        EOFError,
-        zlib.error,
-        LZMAError,
-    ) as error:
+    except Exception as error:  # Each decoder has its own, and a bad offset gives EINVAL.
+        from_system = isinstance(error, OSError) and error.errno not in (None, errno.EINVAL)
+        if from_system or isinstance(error, MemoryError):
+            raise
         archive.unlink()
         raise InputError(f"{archive.name} arrived damaged ({error}). Try again.") from error

@@ -1,14 +1,18 @@
+import errno
+import os
 import shutil
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+import pooch
 import py7zr
 import pytest
 
 from cervai.data.download import Listing, download
 from cervai.data.readers import read_table
 from cervai.errors import InputError
+from cervai.outputs import exclusive
 from tests.helpers import cervai, save_cells
 
 
@@ -45,8 +49,45 @@ def test_a_failed_download_can_be_tried_again(catalogue, tmp_path, cause):
     with pytest.raises(InputError, match=cause):
         download("cells", tmp_path / "out", catalogue)
     archive.write_bytes(whole)
+    (tmp_path / "site/one.zip").unlink()  # It arrived whole, so it is not asked for again.
     download("cells", tmp_path / "out", catalogue)
     assert len(read_table(tmp_path / "out").rows) == 2
+
+
+@pytest.mark.parametrize(
+    "step", [(pooch.HTTPDownloader, "__call__"), (py7zr.SevenZipFile, "extractall")]
+)
+def test_a_full_disk_is_named_and_costs_no_archive(catalogue, tmp_path, monkeypatch, step):
+    def fail(*_, **__):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    out = tmp_path / "out"
+    with monkeypatch.context() as patch:
+        patch.setattr(*step, fail)
+        with pytest.raises(InputError, match="is full"):
+            download("cells", out, catalogue)
+    assert not list(out.rglob("*.bmp"))
+    if step[1] == "extractall":
+        shutil.rmtree(tmp_path / "site")
+    download("cells", out, catalogue)
+    assert len(read_table(out).rows) == 2
+    assert not (out / ".archives").exists()
+
+
+def test_a_download_killed_while_it_tidies_up_is_completed(catalogue, tmp_path):
+    out = tmp_path / "out"
+    download("cells", out, catalogue)
+    (out / ".archives").mkdir()
+    for name in ("one.zip", "two.7z"):
+        (tmp_path / "site" / name).rename(out / ".archives" / name)
+    download("cells", out, catalogue)
+    assert len(read_table(out).rows) == 2
+    assert not (out / ".archives").exists()
+
+
+def test_two_downloads_do_not_share_a_folder(catalogue, tmp_path):
+    with exclusive(tmp_path / "out"), pytest.raises(InputError, match="Another run"):
+        download("cells", tmp_path / "out", catalogue)
 
 
 def test_sets_without_a_direct_address_say_where_they_are(capsys, refused):
