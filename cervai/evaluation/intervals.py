@@ -9,7 +9,19 @@ from scipy import stats
 
 RESAMPLES = 2000
 TAIL = 0.025
+NO_WIDTH = 1e-6  # Anything narrower is rounding in float32 probabilities.
 _CHUNK_VALUES = 2_000_000
+
+# Each mean over classes, and the metric that it is the mean of.
+_CLASS_MEANS = {
+    "balanced_accuracy": "recall",
+    "macro_recall": "recall",
+    "macro_precision": "precision",
+    "macro_f1": "f1",
+}
+_ACROSS_CLASSES = {*_CLASS_MEANS, "weighted_kappa"}
+# Every other metric is a share, a mean of shares or an AUROC, for which a binomial bound holds.
+_NOT_SHARES = {*_ACROSS_CLASSES, "calibration_error", "f1", "finding_f1"}
 
 # Row weights (resamples × rows) to each metric's value in each resample, NaN where undefined.
 Statistics = Callable[[np.ndarray], dict[str, np.ndarray]]
@@ -60,25 +72,50 @@ def estimate(
     support: Mapping[str, int] | None = None,
     resamples: int = RESAMPLES,
 ) -> dict[str, Estimate]:
-    """`support` counts the groups behind each metric that only some of them bear on."""
-    total = len(set(groups))
-    return {
-        name: _interval(value, draws, (support or {}).get(name, total))
-        for name, (value, draws) in resample(statistics, groups, resamples).items()
+    """`support` counts the groups behind each metric that only some of them bear on.
+
+    A metric of one class is named `metric:class`. Where the groups cannot show how a score would
+    vary, its `low` and `high` are None.
+    """
+    total, support = len(set(groups)), support or {}
+    found = resample(statistics, groups, resamples)
+    baseless = _varying_only_with_classes_drawn(found, support)
+    estimates: dict[str, Estimate] = {}
+    for name, (value, draws) in found.items():
+        is_share = name.partition(":")[0] not in _NOT_SHARES
+        bounds = _bounds(value, draws, support.get(name, total), is_share)
+        low, high = (None, None) if bounds is None or name in baseless else bounds
+        estimates[name] = {"value": None if np.isnan(value) else value, "low": low, "high": high}
+    return estimates
+
+
+def _varying_only_with_classes_drawn(
+    found: Mapping[str, tuple[float, np.ndarray]], support: Mapping[str, int]
+) -> set[str]:
+    """Metrics whose resamples differ only in which classes they hold, which is no uncertainty."""
+    groups_of_classes = [count for name, count in support.items() if name.startswith("recall:")]
+    if max(groups_of_classes, default=2) < 2:
+        return _ACROSS_CLASSES
+    varying = {
+        name.partition(":")[0]
+        for name, (_, draws) in found.items()
+        if ":" in name and len(draws) and np.ptp(draws) >= NO_WIDTH
     }
+    return {mean for mean, part in _CLASS_MEANS.items() if part not in varying}
 
 
-def _interval(value: float, draws: np.ndarray, groups: int) -> Estimate:
-    if np.isnan(value):
-        return {"value": None, "low": None, "high": None}
-    if groups < 2 or not len(draws):
-        return {"value": value, "low": None, "high": None}
-    if np.ptp(draws) < 1e-12 and round(value, 12) in (0, 1):
+def _bounds(
+    value: float, draws: np.ndarray, groups: int, is_share: bool
+) -> tuple[float, float] | None:
+    if np.isnan(value) or groups < 2 or not len(draws):
+        return None
+    # The expanded percentile interval: plain percentiles are too narrow with few groups.
+    tail = stats.norm.cdf(np.sqrt(groups / (groups - 1)) * stats.t.ppf(TAIL, groups - 1))
+    low, high = np.quantile(draws, [tail, 1 - tail])
+    if high - low >= NO_WIDTH:
+        return float(min(low, value)), float(max(high, value))
+    if is_share and round(value, 12) in (0, 1):
         # Every resample of a perfect score is perfect. This is the exact binomial bound instead.
         bound = TAIL ** (1 / groups)
-        low, high = (bound, 1.0) if value > 0.5 else (0.0, 1 - bound)
-    else:
-        # The expanded percentile interval: plain percentiles are too narrow with few groups.
-        tail = stats.norm.cdf(np.sqrt(groups / (groups - 1)) * stats.t.ppf(TAIL, groups - 1))
-        low, high = np.quantile(draws, [tail, 1 - tail])
-    return {"value": value, "low": float(min(low, value)), "high": float(max(high, value))}
+        return (bound, 1.0) if value > 0.5 else (0.0, 1 - bound)
+    return None

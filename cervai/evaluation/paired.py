@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from cervai.evaluation.intervals import TAIL, Statistics, resample
+from cervai.evaluation.intervals import NO_WIDTH, TAIL, Statistics, resample
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,16 @@ class Difference:
 
     @property
     def margin(self) -> float:
+        """NaN where the groups cannot show how the difference would vary."""
+        if self.groups < 2 or not self.standard_error >= NO_WIDTH:
+            return np.nan
         return float(stats.t.isf(TAIL, self.freedom) * self.standard_error)
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """For scores between 0 and 1, which cannot differ by more than 1."""
+        low, high = np.clip([self.value - self.margin, self.value + self.margin], -1, 1)
+        return float(low), float(high)
 
     @property
     def p(self) -> float:
@@ -100,7 +109,9 @@ def delong(
         + negative @ negative * bearing[1] / (bearing[1] - 1)
         + 2 * positive @ negative * len(names) / (len(names) - 1)
     )
-    return Difference(value, float(np.sqrt(max(variance, 0))), len(names))
+    error = float(np.sqrt(max(variance, 0)))
+    # With no spread, p rests on the count of groups alone, and the rarer kind limits the evidence.
+    return Difference(value, error, len(names) if error >= NO_WIDTH else min(bearing))
 
 
 def holm(p_values: np.ndarray) -> np.ndarray:

@@ -17,7 +17,8 @@ from cervai.errors import InputError
 from cervai.evaluation.classification import Scores
 from cervai.evaluation.intervals import Statistics, weighted_mean
 from cervai.evaluation.paired import Difference, delong, holm, paired_differences
-from cervai.files import make_output_folder, write_csv
+from cervai.files import write_csv
+from cervai.outputs import exclusive, staged
 from cervai.pipeline.run_folder import RunFolder
 from cervai.reporting import wording
 from cervai.reporting.pages import write_comparison_page
@@ -33,6 +34,7 @@ NOTE = (
     "Intervals are 95%, from resampling groups, and are not corrected. AUROC uses DeLong's test "
     "for clustered data. Verdicts use Holm's correction over all rows, at 0.05. "
     "No detectable difference does not mean equal: the interval shows what is still possible. "
+    "There is no interval where the groups are too few, or all show the same difference. "
     "Variation between training seeds is covered only for runs made with several repeats."
 )
 
@@ -58,6 +60,14 @@ def _same_rows(one: pd.DataFrame, other: pd.DataFrame) -> bool:
     return one[_keys(one)].equals(other[_keys(other)])
 
 
+def _metrics(run: RunFolder) -> dict[str, Any]:
+    metrics = run.metrics()
+    for estimate in wording.all_scores(metrics).values():
+        if estimate["low"] == estimate["high"]:  # Runs of earlier formats hold such intervals.
+            estimate["low"] = estimate["high"] = None
+    return metrics
+
+
 def _load(paths: Sequence[Path]) -> list[Result]:
     folders: dict[Path, None] = {}
     for path in paths:
@@ -75,7 +85,7 @@ def _load(paths: Sequence[Path]) -> list[Result]:
     return [
         Result(
             name,
-            metrics := run.metrics(),
+            metrics := _metrics(run),
             _ordered(run, "predictions.csv"),
             _ordered(run, "segmentation.csv") if metrics["segmentation"] else None,
         )
@@ -112,9 +122,9 @@ def _groups(one: pd.DataFrame, other: pd.DataFrame) -> np.ndarray:
     return join_groups(one["group"], other["group"]).to_numpy()
 
 
-def _means(masks: pd.DataFrame) -> Statistics:
-    columns = {name: masks[name].to_numpy(float) for name in MASKS if masks[name].notna().any()}
-    return lambda weights: {name: weighted_mean(weights, v) for name, v in columns.items()}
+def _mean(masks: pd.DataFrame, name: str) -> Statistics:
+    values = masks[name].to_numpy(float)
+    return lambda weights: {name: weighted_mean(weights, values)}
 
 
 def _with_seeds(
@@ -141,9 +151,19 @@ def _differences(one: Result, other: Result) -> dict[str, Difference]:
         return found
     # Equal tables come from one shared segmenter, which is no comparison.
     if _same_rows(one.masks, other.masks) and not one.masks.equals(other.masks):
-        groups = _groups(one.masks, other.masks)
-        means = _means(one.masks), _means(other.masks)
-        found |= _with_seeds(paired_differences(*means, groups, MASKS), *means, one.masks)
+        found |= _mask_differences(one.masks, other.masks)
+    return found
+
+
+def _mask_differences(one: pd.DataFrame, other: pd.DataFrame) -> dict[str, Difference]:
+    groups = _groups(one, other)
+    found: dict[str, Difference] = {}
+    for name in MASKS:
+        if one[name].notna().any() and other[name].notna().any():
+            scored = (one[name].notna() | other[name].notna()).to_numpy()  # No others are evidence.
+            first, second = _mean(one[scored], name), _mean(other[scored], name)
+            gaps = paired_differences(first, second, groups[scored], [name])
+            found |= _with_seeds(gaps, first, second, one[scored])
     return found
 
 
@@ -154,8 +174,8 @@ def difference_table(results: Sequence[Result]) -> pd.DataFrame:
             "second": other.name,
             "metric": metric,
             "difference": gap.value,
-            "low": gap.value - gap.margin,
-            "high": gap.value + gap.margin,
+            "low": gap.interval[0],
+            "high": gap.interval[1],
             "p": gap.p,
         }
         for one, other in combinations(results, 2)
@@ -171,14 +191,18 @@ def _readable(table: pd.DataFrame) -> pd.DataFrame:
     def p_value(p: float) -> str:
         return "< 0.001" if p < 0.001 else wording.number(p)
 
+    def with_interval(value: float, low: float, high: float) -> str:
+        if np.isnan(value):
+            return "undefined"
+        bounds = "no interval" if np.isnan(low) else f"{low:+.3f} to {high:+.3f}"
+        return f"{value:+.3f} ({bounds})"
+
     return pd.DataFrame(
         {
             "First": row["first"],
             "Second": row["second"],
             "Metric": wording.METRICS[row["metric"]],
-            "First minus second": "{} ({} to {})".format(
-                *(wording.number(row[part], "+.3f") for part in ("difference", "low", "high"))
-            ),
+            "First minus second": with_interval(row["difference"], row["low"], row["high"]),
             "p": p_value(row["p"]),
             "p, corrected": p_value(row["p_holm"]),
             "Verdict": row["verdict"],
@@ -197,7 +221,9 @@ def _verdicts(table: pd.DataFrame) -> list[str]:
     ]
     if others := int((table["verdict"] == NO_DIFFERENCE).sum()):
         lines.append(f"{NO_DIFFERENCE.capitalize()} in {others} of {len(table)} comparisons")
-    return [f"{line}." for line in lines or ["There are too few test groups for any comparison"]]
+    if untested := int(table["p"].isna().sum()):
+        lines.append(f"There are too few test groups for {untested} of {len(table)} comparisons")
+    return [f"{line}." for line in lines]
 
 
 def compare_runs(paths: Sequence[Path], out: Path, tracking: WandbSettings) -> pd.DataFrame:
@@ -205,31 +231,42 @@ def compare_runs(paths: Sequence[Path], out: Path, tracking: WandbSettings) -> p
     for other in results[1:]:
         _require_pairable(results[0], other)
     table = difference_table(results)
-    if not (out / MARKER).exists():  # An earlier comparison is cheap to make again.
-        make_output_folder(out)
-        (out / MARKER).touch()
-    runs = {result.name: result.metrics for result in results}
-    synthetic = results[0].metrics["synthetic"]
     numbers = pd.DataFrame(
-        {"run": name, "metric": metric, **estimate}
-        for name, metrics in runs.items()
-        for metric, estimate in wording.all_scores(metrics).items()
+        {"run": result.name, "metric": metric, **estimate}
+        for result in results
+        for metric, estimate in wording.all_scores(result.metrics).items()
     )
+    warning = f" {wording.SYNTHETIC}" * results[0].metrics["synthetic"]
+    # An earlier comparison is cheap to make again.
+    with staged(out, replace=(out / MARKER).exists()) as work:
+        (out / MARKER).touch()
+        _write(work, results, numbers, table, warning)
+    with exclusive(out):  # Not staged, so that W&B's earlier offline runs stay.
+        _track(Tracker(tracking, out, "comparison", _config(results)), results, numbers, table)
+    say("\n  ".join([f"\nComparison{warning and ':'}{warning}", *_verdicts(table)]))
+    say(f"  {out / 'report.html'}")
+    return table
+
+
+def _write(
+    folder: Path,
+    results: Sequence[Result],
+    numbers: pd.DataFrame,
+    table: pd.DataFrame,
+    warning: str,
+) -> None:
+    runs = {result.name: result.metrics for result in results}
     scores = pd.DataFrame(
         {"Run": name, **dict(wording.score_lines(metrics, headline=True))}
         for name, metrics in runs.items()
     ).fillna("")
-    marked = {"data": "synthetic"} if synthetic else {}
-    write_csv(out / "differences.csv", table.assign(**marked))
-    write_csv(out / "scores.csv", numbers.assign(**marked))
-    warning = f" {wording.SYNTHETIC}" * synthetic
-    write_for_papers(out / "scores", scores, f"With 95% intervals from resampling groups.{warning}")
-    write_for_papers(out / "differences", _readable(table), NOTE + warning)
-    write_comparison_page(out, runs, scores, _readable(table), _verdicts(table), NOTE)
-    _track(Tracker(tracking, out, "comparison", _config(results)), results, numbers, table)
-    say("\n  ".join([f"\nComparison{warning and ':'}{warning}", *_verdicts(table)]))
-    say(f"  {out / 'report.html'}")
-    return table
+    marked = {"data": "synthetic"} if warning else {}
+    write_csv(folder / "differences.csv", table.assign(**marked))
+    write_csv(folder / "scores.csv", numbers.assign(**marked))
+    caption = f"With 95% intervals from resampling groups.{warning}"
+    write_for_papers(folder / "scores", scores, caption)
+    write_for_papers(folder / "differences", _readable(table), NOTE + warning)
+    write_comparison_page(folder, runs, scores, _readable(table), _verdicts(table), NOTE)
 
 
 def _config(results: Sequence[Result]) -> dict[str, Any]:

@@ -57,3 +57,23 @@ def test_luck_of_the_seed_is_not_a_difference():
     pooled = Difference(0.03, 0.005, groups=100)
     assert pooled.with_repeats(np.array([0.029, 0.03, 0.031])).p < 0.001
     assert pooled.with_repeats(np.array([-0.01, 0.03, 0.07])).p > 0.2
+
+
+@pytest.mark.parametrize(("gap", "p"), [(0, 1), (0.25, 2**-9)])
+def test_a_difference_that_every_group_shares_has_no_interval(gap, p):
+    scores = np.random.default_rng(0).random(10) / 2
+    means = (lambda w, x=x: {"mean": weighted_mean(w, x)} for x in (scores + gap, scores))
+    found = paired_differences(*means, np.arange(10), ["mean"])["mean"]
+    assert (found.value, found.p) == pytest.approx((gap, p))
+    assert np.isnan(found.interval).all()
+
+
+def test_two_abnormal_groups_cannot_prove_a_perfect_auroc_better_than_a_constant():
+    sick = np.arange(100) < 2
+    found = delong(sick, sick * 1.0, np.full(100, 0.3), np.arange(100))
+    assert (found.value, found.p) == pytest.approx((0.5, 0.5))
+    assert np.isnan(found.interval).all()
+
+
+def test_an_interval_stays_within_what_is_possible():
+    assert Difference(0.2, 0.3, groups=2).interval == (-1, 1)

@@ -1,10 +1,15 @@
+import errno
 import json
+import os
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from cervai.data.demo import write_demo
+from cervai.outputs import exclusive
+from cervai.pipeline import compare
 from tests.helpers import cervai, pipeline, table
 
 
@@ -40,6 +45,50 @@ def test_a_large_gap_is_found_and_a_small_one_is_not(rewritten, tmp_path):
     assert (found["p_holm"] >= found["p"]).all()
     assert r"b\_1 is better" in (tmp_path / "out/differences.tex").read_text()
     assert "| a | c | Accuracy | +0.360" in (tmp_path / "out/differences.md").read_text()
+
+
+def test_identical_runs_have_no_interval_and_no_difference(rewritten, tmp_path):
+    runs, out = [rewritten(name, range(8)) for name in "ab"], tmp_path / "out"
+    metrics = json.loads((runs[0] / "metrics.json").read_text())
+    metrics["classification"]["auroc"] = {"value": 0.5, "low": 0.5, "high": 0.5}
+    (runs[0] / "metrics.json").write_text(json.dumps(metrics))
+    assert cervai("compare", *runs, "--out", out, "--wandb.mode", "disabled") == 0
+    found = table(out / "differences.csv")
+    assert found[["low", "high"]].isna().all(axis=None)
+    assert set(found["verdict"]) == {"no detectable difference"}
+    assert "| AUROC | +0.000 (no interval) |" in (out / "differences.md").read_text()
+    assert "0.500 (no interval)" in (out / "scores.md").read_text()
+
+
+def test_groups_without_a_nucleus_are_no_evidence_about_nuclei():
+    rows = pd.DataFrame({"group": list("abcdefghijkl"), "dice_cell": 0.9, "dice_nucleus": np.nan})
+    one, other = rows.copy(), rows.copy()
+    one.loc[0, "dice_nucleus"], other.loc[0, "dice_nucleus"] = 0.9, 0.8
+    gap = compare._mask_differences(one, other)["dice_nucleus"]
+    assert gap.value == pytest.approx(0.1)
+    assert np.isnan([gap.p, *gap.interval]).all()
+
+
+def test_a_comparison_locks_its_folder_and_outlasts_a_full_disk(
+    rewritten, tmp_path, refused, monkeypatch
+):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    runs, out = [rewritten("a", range(8)), rewritten("b", range(80))], tmp_path / "out"
+    command = ["compare", *runs, "--wandb.mode", "disabled", "--out"]
+    refused(cervai(*command, runs[0]), "already holds files")
+    with exclusive(out):
+        refused(cervai(*command, out), "Another run")
+    with monkeypatch.context() as patch:
+        patch.setattr(compare, "write_comparison_page", fail)
+        refused(cervai(*command, out), os.strerror(errno.ENOSPC))
+    assert not list(out.rglob("*.csv"))
+    assert cervai(*command, out) == 0
+    (out / "notes.txt").write_text("mine")
+    assert cervai(*command, out) == 0
+    assert (out / "notes.txt").read_text() == "mine"
+    assert "a is better" in (out / "report.html").read_text()
 
 
 def test_runs_with_other_test_rows_are_not_paired(all_runs, rewritten, tmp_path, refused):
