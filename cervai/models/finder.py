@@ -34,7 +34,8 @@ class FinderNetwork(nn.Module):
         create = partial(
             timm.create_model, encoder, pretrained, features_only=True, out_indices=(1, 2, 3)
         )
-        self.encoder: Any = load_cache_first(encoder, create, pretrained)
+        self.encoder: Any
+        self.encoder = load_cache_first(encoder, create, pretrained)
         if tuple(self.encoder.feature_info.reduction()) != LEVELS:
             raise InputError(f"{encoder} does not suit the finder. Choose a ResNet or MobileNetV2.")
         channels = self.encoder.feature_info.channels()
