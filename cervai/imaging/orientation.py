@@ -29,6 +29,12 @@ class Orientation:
         return any(self._steps)
 
     @property
+    def inverse(self) -> "Orientation":
+        """The turn that takes the upright picture back to the stored one."""
+        size = self.size[::-1] if self._steps[2] else self.size
+        return Orientation({6: 8, 8: 6}.get(self.tag, self.tag), size)
+
+    @property
     def _steps(self) -> tuple[bool, bool, bool]:
         return _STEPS.get(self.tag, _STEPS[1])
 

@@ -1,28 +1,27 @@
 """One way to read a whole slide or an ordinary field, a window at a time and at any scale."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import lru_cache, partial
+from dataclasses import replace
+from functools import lru_cache
 from itertools import product
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import cv2
 import numpy as np
-import openslide
 from PIL import Image
 
 from cervai.errors import InputError
+from cervai.imaging.formats.names import SLIDE_SUFFIXES
+from cervai.imaging.formats.opening import open_scenes
+from cervai.imaging.formats.parts import parts_of_slides
+from cervai.imaging.formats.scene import CHUNK, PIXEL_LIMIT, Level, Pyramid
 from cervai.imaging.geometry import mirrored
-from cervai.imaging.reading import PIXEL_LIMIT, read_image
+from cervai.imaging.reading import upright_pixels
 
-# Always slides. A TIFF is a slide if it is tiled, and otherwise a field.
-SLIDE_SUFFIXES = frozenset({".svs", ".ndpi", ".mrxs"})
-SLIDE_SIDE_LIMIT = 1_000_000
-SLIDE_PIXEL_LIMIT = 100 * 10**9
-# Outside this range a resolution is a printing default: 300 dpi is 85 microns a pixel.
-PLAUSIBLE_MICRONS = (0.05, 5.0)
+__all__ = ["Scan", "is_slide", "open_scan", "parts_of_slides", "scenes_of"]
+
 # Glass is judged on pixels no wider than this, in scaled pixels and in microns: under a nucleus.
 PROBE_PIXELS = 5
 PROBE_MICRONS = 2.5
@@ -32,38 +31,7 @@ GLASS_SIDE = 7
 
 _BLOCK = 512
 _CACHED_BLOCKS = 64
-_CHUNK = 1024
 _OPAQUE = 128
-_TIFF_UNIT_MICRONS = {"centimeter": 10_000, "inch": 25_400}
-
-Box = tuple[int, int, int, int]
-
-
-@dataclass(frozen=True)
-class _Level:
-    """One resolution. `crop` takes left, top, right and bottom in the level's own pixels."""
-
-    downsample: float
-    size: tuple[int, int]
-    crop: Callable[[Box], Image.Image]
-
-    def reduced(self, box: Box, factor: int) -> Image.Image:
-        """Part of the level averaged over squares of `factor`, never all in memory at once."""
-        left, top, right, bottom = box
-        result = Image.new("RGBA", (right - left, bottom - top))
-        step = _CHUNK // factor
-        for y, x in product(range(top, bottom, step), range(left, right, step)):
-            far_x = min(min(x + step, right) * factor, self.size[0])
-            far_y = min(min(y + step, bottom) * factor, self.size[1])
-            chunk = self.crop((x * factor, y * factor, far_x, far_y))
-            result.paste(chunk.reduce(factor) if factor > 1 else chunk, (x - left, y - top))
-        return result
-
-    def cover(self, axis: int, start: float, stop: float, factor: int) -> tuple[int, int]:
-        """The reduced pixels along an axis that exist and cover a span; one at the least."""
-        length = math.ceil(self.size[axis] / factor)
-        first = min(max(math.floor(start), 0), length - 1)
-        return first, min(max(math.ceil(stop), first + 1), length)
 
 
 class Scan:
@@ -72,19 +40,13 @@ class Scan:
     Windows are in pixels of the image rescaled by `scale`, and are mirrored past its edges.
     """
 
-    def __init__(
-        self,
-        levels: Sequence[_Level],
-        is_slide: bool,
-        microns: float | None = None,
-        background: str = "white",
-    ) -> None:
-        self.size = levels[0].size
+    def __init__(self, pyramid: Pyramid, is_slide: bool, microns: float | None = None) -> None:
+        self.size = pyramid.levels[0].size
         self.is_slide = is_slide
         self.microns = microns
-        self.notes: tuple[str, ...] = ()
-        self._levels = levels
-        self._background = background
+        self.notes = pyramid.notes
+        self._levels = pyramid.levels
+        self._background = pyramid.background
         self._block = lru_cache(_CACHED_BLOCKS)(self._render_block)
 
     def scaled_size(self, scale: float) -> tuple[int, int]:
@@ -142,12 +104,12 @@ class Scan:
         full_width, full_height = self.scaled_size(scale)
         return mirrored(left, width, full_width), mirrored(top, height, full_height)
 
-    def _coarsest(self, downsample: float, reduced: float) -> tuple[_Level, int]:
+    def _coarsest(self, downsample: float, reduced: float) -> tuple[Level, int]:
         """The last level within `downsample`, and the factor that takes it closest to `reduced`."""
         # Levels are often a hair coarser than their nominal downsample.
         fine_enough = [level for level in self._levels if level.downsample <= downsample * 1.01]
         level = fine_enough[-1] if fine_enough else self._levels[0]
-        return level, min(max(int(reduced / level.downsample), 1), _CHUNK)
+        return level, min(max(int(reduced / level.downsample), 1), CHUNK)
 
     def _render_block(self, column: int, row: int, scale: float) -> np.ndarray:
         # Averaging stops at twice the resolution asked for, and leaves the rest to the filter.
@@ -186,107 +148,35 @@ def _block_parts(start: int, stop: int) -> Iterator[tuple[int, slice, slice]]:
 
 @contextmanager
 def open_scan(path: Path, scene: int = 0) -> Iterator[Scan]:
-    """Open a slide or a field. Errors leave the file's name to the caller."""
-    if not is_slide(path):
-        field = Image.fromarray(read_image(path))
-        yield from _lent(Scan([_Level(1, field.size, field.crop)], is_slide=False))
-        return
-    with _explained():
-        slide = openslide.OpenSlide(path)
-    with slide:
-        background = "#" + slide.properties.get("openslide.background-color", "FFFFFF")
-        yield from _lent(Scan(_levels(slide), True, _microns(slide.properties), background))
+    """Open one scene of a slide or a field. Errors leave the file's name to the caller."""
+    with open_scenes(path) as scenes:
+        if not 0 <= scene < len(scenes):
+            raise InputError(f"it has no scene {scene + 1}, only {len(scenes)}.")
+        chosen = scenes[scene]
+        pyramid = chosen.load()
+        if not chosen.is_slide:
+            field = Image.fromarray(upright_pixels(chosen, pyramid))
+            pyramid = replace(pyramid, levels=[Level(1, field.size, field.crop)])
+        scan = Scan(pyramid, chosen.is_slide, chosen.microns)
+        try:
+            yield scan
+        finally:
+            # The cache refers back to its scan, and would keep both until a garbage collection.
+            del scan._block
 
 
 def scenes_of(path: Path) -> list[float | None]:
     """For each scene that `open_scan` can open, the microns a pixel that it states."""
-    if not is_slide(path):
-        return [None]
-    with open_scan(path) as scan:
-        return [scan.microns]
-
-
-def parts_of_slides(root: Path, files: Sequence[PurePosixPath]) -> set[PurePosixPath]:
-    """The files that only belong to a slide which another of `files` opens."""
-    inner = {file.with_suffix("") for file in files if file.suffix.lower() == ".mrxs"}
-    return {file for file in files if not inner.isdisjoint(file.parents)}
-
-
-def _lent(scan: Scan) -> Iterator[Scan]:
-    """The cache refers back to its scan, and would keep both until a garbage collection."""
-    try:
-        yield scan
-    finally:
-        del scan._block
+    with open_scenes(path) as scenes:
+        return [scene.microns for scene in scenes]
 
 
 def is_slide(path: Path) -> bool:
-    if not path.exists():
-        raise InputError("there is no such file. Check its path and letter case.")
-    suffix = path.suffix.lower()
-    if suffix in (".tif", ".tiff"):
-        return openslide.OpenSlide.detect_format(path) is not None
-    return suffix in SLIDE_SUFFIXES
-
-
-@contextmanager
-def _explained() -> Iterator[None]:
+    """Whether it is read by window: a scanner's format, a tiled TIFF, or a very large one."""
     try:
-        yield
-    except openslide.OpenSlideError as error:
-        raise InputError(
-            f"it is not a readable slide ({error}). Copy or export it again; "
-            "an MRXS file needs its folder of the same name beside it."
-        ) from error
-
-
-def _levels(slide: openslide.OpenSlide) -> list[_Level]:
-    left, top, width, height = _bounds(slide)
-    if max(width, height) > SLIDE_SIDE_LIMIT or width * height > SLIDE_PIXEL_LIMIT:
-        raise InputError(
-            f"its {width}×{height} pixels are over the limit of {SLIDE_SIDE_LIMIT:,} a side or "
-            f"{SLIDE_PIXEL_LIMIT // 10**9} gigapixels. Export the smear alone, or scale it down."
-        )
-    levels = []
-    for index, stated in enumerate(slide.level_downsamples):
-        # OpenSlide divides rounded sizes, so a level shrunk by exactly 4 may state 4.0003.
-        misfit = np.divide(slide.dimensions, round(stated)) - slide.level_dimensions[index]
-        downsample = round(stated) if np.abs(misfit).max() < 1 else stated
-        size = max(1, int(width / downsample)), max(1, int(height / downsample))
-        crop = partial(_crop_slide, slide, index, (left / downsample, top / downsample))
-        levels.append(_Level(downsample, size, crop))
-    return levels
-
-
-def _bounds(slide: openslide.OpenSlide) -> Box:
-    """The scanned rectangle, to which QuPath crops by default and from which it counts pixels."""
-    try:
-        left, top, width, height = (
-            int(slide.properties[f"openslide.bounds-{name}"])
-            for name in ("x", "y", "width", "height")
-        )
-    except (KeyError, ValueError):
-        return 0, 0, *slide.dimensions
-    return left, top, width, height
-
-
-def _crop_slide(
-    slide: openslide.OpenSlide, level: int, origin: tuple[float, float], box: Box
-) -> Image.Image:
-    left, top, right, bottom = box
-    stated = slide.level_downsamples[level]
-    corner = round((origin[0] + left) * stated), round((origin[1] + top) * stated)
-    with _explained():
-        return slide.read_region(corner, level, (right - left, bottom - top))
-
-
-def _microns(properties: Mapping[str, str]) -> float | None:
-    try:
-        if "openslide.mpp-x" in properties:
-            microns = float(properties["openslide.mpp-x"])
-        else:
-            unit = _TIFF_UNIT_MICRONS[properties["tiff.ResolutionUnit"]]
-            microns = unit / float(properties["tiff.XResolution"])
-    except (KeyError, ValueError, ZeroDivisionError):
-        return None
-    return microns if PLAUSIBLE_MICRONS[0] <= microns <= PLAUSIBLE_MICRONS[1] else None
+        with open_scenes(path) as scenes:
+            return scenes[0].is_slide
+    except InputError:
+        if not path.exists():
+            raise
+        return path.suffix.lower() in SLIDE_SUFFIXES  # Reading it will tell what is wrong.

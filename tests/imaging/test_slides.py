@@ -9,6 +9,7 @@ from PIL import Image
 
 from cervai.errors import InputError
 from cervai.imaging import slides
+from cervai.imaging.formats import scene, tiff_pages, vendors
 from cervai.imaging.geometry import crop_around
 from cervai.imaging.slides import open_scan
 from tests.slides import write_slide
@@ -20,7 +21,8 @@ NOISE = np.random.default_rng(0).integers(0, 256, (301, 403, 3), np.uint8)
 @pytest.fixture(params=["field", "slide", "uneven slide", "flat slide"])
 def save(request, tmp_path, monkeypatch):
     monkeypatch.setattr(slides, "_BLOCK", 64)
-    monkeypatch.setattr(slides, "_CHUNK", 100)
+    monkeypatch.setattr(slides, "CHUNK", 100)
+    monkeypatch.setattr(scene, "CHUNK", 100)
     monkeypatch.setattr(slides, "_CACHED_BLOCKS", 4)
 
     def save(pixels):
@@ -36,6 +38,7 @@ def save(request, tmp_path, monkeypatch):
 
 def state(monkeypatch, **extra):
     """Add properties that only scanners' own formats have."""
+    monkeypatch.setattr(vendors, "vendor_of", lambda path: "mirax")
     real = openslide.OpenSlide.properties.fget
     named = {f"openslide.{key.replace('_', '-')}": str(value) for key, value in extra.items()}
     monkeypatch.setattr(openslide.OpenSlide, "properties", property(lambda s: {**real(s), **named}))
@@ -82,7 +85,8 @@ def test_previews_fit_and_do_not_alias(save):
 
 def test_a_preview_without_a_pyramid_is_streamed(tmp_path, monkeypatch):
     path = write_slide(tmp_path / "a.tif", np.full((1500, 2500, 3), 99, np.uint8), None, (1,))
-    monkeypatch.setattr(slides, "_CHUNK", 256)
+    monkeypatch.setattr(scene, "CHUNK", 256)
+    monkeypatch.setattr(tiff_pages, "_MOST_TILE_BYTES", 10**6)
     with open_scan(path) as scan:
         tracemalloc.start()
         preview = scan.preview(50)
@@ -145,10 +149,10 @@ def test_an_aperio_slide_states_its_microns(tmp_path):
         assert scan.microns == 0.499
 
 
-def test_a_plain_tiff_is_a_field(tmp_path):
+def test_a_plain_tiff_is_a_field_with_its_microns(tmp_path):
     Image.fromarray(NOISE).save(tmp_path / "a.tif", dpi=(100_000, 100_000))
     with open_scan(tmp_path / "a.tif") as scan:
-        assert (scan.is_slide, scan.microns) == (False, None)
+        assert (scan.is_slide, scan.microns) == (False, 0.254)
 
 
 @pytest.mark.parametrize("name", ["a.svs", "a.ndpi", "a.mrxs", "a.tif", "a.png"])
@@ -167,7 +171,7 @@ def test_damage_found_while_reading(tmp_path):
     with path.open("r+b") as file:
         file.seek(offset)
         file.write(bytes(100))
-    with open_scan(path) as scan, pytest.raises(InputError, match="not a readable slide"):
+    with open_scan(path) as scan, pytest.raises(InputError, match="cannot be read"):
         scan.read(0, 0, 400, 300, 1)
 
 
