@@ -65,10 +65,14 @@ def cut(given: Namespace) -> None:
     from cervai.data.cutting import cut_slides
     from cervai.pipeline.recipes import load_settings
 
-    rows, microns = cut_slides(given.path, load_settings(overrides=given.settings).data, given.out)
-    say(f"{len(rows):,} cells in {rows['image'].nunique():,} fields are in {given.out}")
-    if microns:
-        say(f"Train on them with --data.microns {microns:.4g}")
+    done = cut_slides(given.path, load_settings(overrides=given.settings).data, given.out)
+    summary = f"{len(done.rows):,} cells in {done.rows['image'].nunique():,} fields"
+    say("\n  ".join([f"{summary} are in {given.out}", *done.notes]))
+    if done.microns:
+        say(f"Train on them with --data.microns {done.microns:.4g}")
+    if done.left_out:
+        lines = listing(done.left_out)
+        raise InputError(f"These are left out, and are in {given.out / 'errors.csv'}:{lines}")
 
 
 def evaluate(given: Namespace) -> None:

@@ -1,9 +1,9 @@
-"""What to predict on: files, folders, tables of points, or pictures in memory."""
+"""What to grade: files, folders, tables of points, or pictures in memory."""
 
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,15 @@ from PIL import Image
 
 from cervai.console import say
 from cervai.data import sheets
+from cervai.data.inventory import Inventory
 from cervai.data.left_out import LeftOut
-from cervai.data.listing import is_image, list_files
-from cervai.data.pairing import is_mask
+from cervai.data.listing import is_image
+from cervai.data.options import DataOptions
+from cervai.data.pairing import find_masks, with_masks
 from cervai.data.readers import cric, read_table, sipakmed
-from cervai.errors import InputError
+from cervai.data.readers.common import Source
+from cervai.data.table import SampleTable
+from cervai.errors import InputError, listing
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,29 +39,75 @@ def inputs_from(images: Iterable[Any]) -> list[Input]:
     ]
 
 
-def find_inputs(path: Path, crop: int | None) -> tuple[list[Input], list[LeftOut]]:
-    return _inputs(path, crop), []
-
-
-def _inputs(path: Path, crop: int | None) -> list[Input]:
+def require_exists(path: Path) -> None:
     if not path.exists():
         raise InputError(f"There is no file or folder {path.absolute()}. Check the path.")
-    if path.name.lower() == cric.SHEET:
-        return _from_rows(path.parent, read_table(path).rows)
-    if path.is_file() and path.suffix.lower() in sheets.SHEET_SUFFIXES:
-        return _from_rows(path.parent, sheets.with_places(path, sheets.read_sheet(path, ["image"])))
+
+
+def find_scans(path: Path) -> tuple[Path, list[str], list[LeftOut]]:
+    """The fields and slides at `path`: a folder, their names within it, and what else it holds."""
+    require_exists(path)
     if path.is_file():
-        return [Input(path.name, str(path))]
-    files = list_files(path)
-    if crop and any(file.name.lower() == cric.SHEET for file in files):
-        return _from_rows(path, read_table(path).rows)
-    images = [file for file in files if is_image(file)]
-    others = {*filter(is_mask, images), *sipakmed.fields_among(images)}
-    if others:
-        say(f"{len(others):,} masks or whole fields are passed over, such as {min(others)}.")
-    if len(others) == len(images):
-        raise InputError(f"{path} holds no BMP, PNG, JPEG, TIFF or WebP images to predict on.")
-    return [Input(str(file), str(path / file)) for file in images if file not in others]
+        return path.parent, [path.name], []
+    pictures, left_out = pictures_in(Inventory.of(path))
+    if not pictures:
+        raise InputError(
+            f"{path} holds no field or slide. docs/images.md lists the formats.{listing(left_out)}"
+        )
+    return path, list(map(str, pictures)), left_out
+
+
+def find_inputs(
+    path: Path, crop: int | None, options: DataOptions | None = None
+) -> tuple[list[Input], list[LeftOut]]:
+    """The cells at `path`, and what else it holds. `options` name a table's columns."""
+    require_exists(path)
+    options = options or DataOptions()
+    if path.is_file():
+        return _from_file(path, options)
+    inventory = Inventory.of(path)
+    pictures, left_out = pictures_in(inventory)
+    if crop and (table := cric.read(Source(path, inventory.files, options))):
+        marked = set(table.rows["image"])
+        error = f"{cric.SHEET} marks no cell in it. Use `cervai screen` to find them."
+        left_out += [LeftOut(str(file), error) for file in pictures if str(file) not in marked]
+        rows = table.rows.sort_values(table.identity)
+        return _from_rows(path, rows), [*table.left_out, *left_out]
+    if fields := sipakmed.fields_among(pictures):
+        say(f"{len(fields):,} whole fields of SIPaKMeD are passed over, such as {min(fields)}.")
+    if len(fields) == len(pictures):
+        raise InputError(f"{path} holds no images of cells to predict on.{listing(left_out)}")
+    return [Input(str(file), str(path / file)) for file in pictures if file not in fields], left_out
+
+
+def pictures_in(inventory: Inventory) -> tuple[list[PurePosixPath], list[LeftOut]]:
+    """The images that are no masks, and every other file that might hold something to grade."""
+    masks = find_masks(inventory.files)
+    pictures = [file for file in inventory.files if is_image(file) and file not in masks]
+    lone = _lone_masks(inventory.root, pictures, masks) if masks else []
+    if paired := set(map(str, masks)) - {entry.image for entry in lone}:
+        say(f"{len(paired):,} masks are passed over, such as {min(paired)}.")
+    taken = [*map(str, [*pictures, *masks]), *inventory.without_pixels()]
+    return pictures, sorted(lone + inventory.rest(taken))
+
+
+def _lone_masks(
+    root: Path, pictures: list[PurePosixPath], masks: set[PurePosixPath]
+) -> list[LeftOut]:
+    rows = pd.DataFrame({"image": list(map(str, pictures))})
+    unused = with_masks(SampleTable("", root, rows), masks).left_out
+    error = "it is named like a mask, but has no image. If it is one to grade, rename it."
+    return [LeftOut(mask, error) for mask, why in unused if "has no image" in why]
+
+
+def _from_file(path: Path, options: DataOptions) -> tuple[list[Input], list[LeftOut]]:
+    if path.name.lower() == cric.SHEET:
+        table = read_table(path, options)
+        return _from_rows(path.parent, table.rows), list(table.left_out)
+    if path.suffix.lower() in sheets.SHEET_SUFFIXES:
+        rows = sheets.with_places(path, sheets.read_sheet(path, ["image"]))
+        return _from_rows(path.parent, rows), []
+    return [Input(path.name, str(path))], []
 
 
 def _from_rows(root: Path, rows: pd.DataFrame) -> list[Input]:

@@ -35,8 +35,12 @@ def bethesda_rank(name: str) -> int | None:
     return _RANKS.get(plain(name))
 
 
+def is_known_class(name: str) -> bool:
+    return plain(name) in _RANKS or plain(name) in _ABNORMAL_UNRANKED
+
+
 def _abnormal_by_name(classes: Sequence[str]) -> tuple[str, ...] | None:
-    if all(plain(name) in _RANKS or plain(name) in _ABNORMAL_UNRANKED for name in classes):
+    if all(map(is_known_class, classes)):
         return tuple(name for name in classes if bethesda_rank(name) != 0)
     return None
 
@@ -143,6 +147,8 @@ def _mapped(table: SampleTable, mapping: dict[str, str]) -> SampleTable:
         if all(old <= was_abnormal or not old & was_abnormal for old in sources.values()):
             abnormal = tuple(new for new, old in sources.items() if old <= was_abnormal)
     grades = _grades_by_name(list(sources)) or _inherited_grades(table, sources)
+    if dropped := int((~kept).sum()):
+        table = table.with_note(f"data.labels drops {dropped:,} samples.")
     return replace(table, rows=rows[kept], abnormal=abnormal, grades=grades)
 
 

@@ -7,9 +7,13 @@ from pathlib import Path, PurePosixPath
 from cervai.data.left_out import LeftOut
 from cervai.errors import InputError
 from cervai.imaging.reading import IMAGE_SUFFIXES
-from cervai.imaging.slides import parts_of_slides
 
-LITTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"})
+LITTER = frozenset(
+    {
+        *("__macosx", "icon\r", "@eadir", "lost+found", "__pycache__"),
+        *("thumbs.db", "ehthumbs.db", "desktop.ini", "$recycle.bin", "system volume information"),
+    }
+)
 FILE_LIMIT = 1_000_000
 
 
@@ -18,36 +22,57 @@ def is_image(path: PurePosixPath | Path) -> bool:
 
 
 def list_files(root: Path) -> list[PurePosixPath]:
-    """Sorted paths relative to `root`. Links are followed, unless they lead back up the tree."""
-    files = []
-    for path in _walk(root, PurePosixPath(), frozenset()):
-        files.append(path)
-        if len(files) > FILE_LIMIT:
-            raise InputError(f"{root} holds over {FILE_LIMIT:,} files. Give a smaller folder.")
-    return files
+    return list_folder(root)[0]
 
 
-def _walk(root: Path, below: PurePosixPath, parents: frozenset[Path]) -> Iterator[PurePosixPath]:
+def list_folder(root: Path) -> tuple[list[PurePosixPath], list[LeftOut]]:
+    """Sorted paths relative to `root`, and the entries that cannot be reached.
+
+    Links are followed, unless they lead back up the tree.
+    """
+    files: list[PurePosixPath] = []
+    unreachable: list[LeftOut] = []
+    try:
+        for found in _walk(root, PurePosixPath(), frozenset()):
+            if isinstance(found, LeftOut):
+                unreachable.append(found)
+            else:
+                files.append(found)
+            if len(files) + len(unreachable) > FILE_LIMIT:
+                raise InputError(f"{root} holds over {FILE_LIMIT:,} files. Give a smaller folder.")
+    except OSError as error:
+        raise InputError(f"{root}: {_closed(error)}") from error
+    return files, unreachable
+
+
+def _walk(
+    root: Path, below: PurePosixPath, parents: frozenset[Path]
+) -> Iterator[PurePosixPath | LeftOut]:
     folder = (root / below).resolve()
     if folder in parents:
         return
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         if entry.name.startswith((".", "~$")) or entry.name.lower() in LITTER:
             continue
-        if entry.is_dir():
-            yield from _walk(root, below / entry.name, parents | {folder})
-        else:
-            yield below / entry.name
+        path = below / entry.name
+        try:
+            if entry.is_dir():
+                yield from _walk(root, path, parents | {folder})
+            elif entry.is_file():
+                yield path
+            elif entry.is_symlink():
+                yield LeftOut(str(path), "it is a link that leads to no file. Mend or remove it.")
+            else:
+                yield LeftOut(str(path), "it is a pipe or a device, not a file. Remove it.")
+        except OSError as error:
+            yield LeftOut(str(path), _closed(error))
+
+
+def _closed(error: OSError) -> str:
+    return f"it cannot be opened ({error.strerror}). Check its permissions and links."
 
 
 def find_scans(path: Path) -> tuple[Path, list[str], list[LeftOut]]:
-    """The fields and slides at `path`: a folder, and their names within it."""
-    if not path.exists():
-        raise InputError(f"There is no file or folder {path.absolute()}. Check the path.")
-    if path.is_file():
-        return path.parent, [path.name], []
-    files = list_files(path)
-    parts = parts_of_slides(path, files)
-    if not (names := [str(file) for file in files if is_image(file) and file not in parts]):
-        raise InputError(f"{path} holds no field or slide. docs/screening.md lists the formats.")
-    return path, names, []
+    from cervai.data import inputs  # Which needs this module.
+
+    return inputs.find_scans(path)

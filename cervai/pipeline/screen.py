@@ -12,9 +12,8 @@ import numpy as np
 import pandas as pd
 
 from cervai.console import say
+from cervai.data.annotations.detections import SUFFIX, Detection, write_detections
 from cervai.data.listing import find_scans
-from cervai.data.marks import SUFFIX
-from cervai.data.qupath import Detection, write_detections
 from cervai.errors import InputError, listing
 from cervai.files import csv_text, make_output_folder, replacing, require_outside, write_csv
 from cervai.imaging.slides import is_slide, open_scan

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 from shapely.geometry import shape
 
-from cervai.data import qupath
-from cervai.data.qupath import Detection, read_marks, write_detections
+from cervai.data.annotations import qupath
+from cervai.data.annotations.detections import Detection, write_detections
+from cervai.data.annotations.qupath import read_marks
 from cervai.errors import InputError
 
 
@@ -50,7 +51,7 @@ def test_every_outline_becomes_a_valid_closed_polygon_and_keeps_its_centre(path)
         assert polygon.geom_type == "Polygon" and polygon.is_valid and polygon.area > 0
         assert all(loop[0] == loop[-1] for loop in written["geometry"]["coordinates"])
     assert len({uuid.UUID(written["id"]) for written in features}) == len(outlines)
-    assert read_marks(path).points == [(12.125, 17, "LSIL é")] * len(outlines)
+    assert read_marks(path).unconfirmed == [(12.125, 17)] * len(outlines)
 
 
 def test_writing_is_repeatable_and_all_or_nothing(path):
@@ -76,8 +77,51 @@ def test_corrections_are_read_back(path):
         "classification": {"name": "HSIL", "colorRGB": -3670016},
         "measurements": [{"name": name, "value": value} for name, value in stored.items()],
     }
-    moved["geometry"]["coordinates"] = [ring(11, 10, 10)]
-    assert read(path, [renamed, moved]).points == [(12.125, 17, "HSIL"), (16, 15, "LSIL é")]
+    moved["geometry"]["coordinates"] = [ring(13, 10, 10)]
+    assert read(path, [renamed, moved]).points == [(12.125, 17, "HSIL"), (18, 15, "LSIL é")]
+
+
+def as_qupath_exports(features, *dropped):
+    """In another order, with rounded numbers, and without some properties."""
+    exported = json.loads(json.dumps(features[::-1]), parse_float=lambda n: round(float(n), 2))
+    for each in exported:
+        for name in dropped:
+            each["properties"].pop(name, None)
+    return exported
+
+
+@pytest.mark.parametrize(
+    ("dropped", "labels"),
+    [
+        ((), ["SCC", "NILM"]),
+        (("metadata",), ["SCC", "NILM"]),
+        (("measurements",), ["SCC", "NILM"]),
+        (("metadata", "measurements"), ["NILM"]),
+    ],
+)
+def test_only_a_changed_or_locked_detection_is_a_label(path, dropped, labels):
+    cells = [Detection(x, 9, np.array(ring(x, 5, 8)), "NILM", (0, 0, 0), {}) for x in range(4)]
+    write_detections(path, cells)
+    features = json.loads(path.read_text())["features"]
+    assert read(path, as_qupath_exports(features, *dropped)).points == []
+    features[0]["properties"]["isLocked"] = True
+    features[1]["properties"]["classification"] = {"name": "SCC"}
+    features[2]["properties"]["classification"] = {"name": "negative"}
+    marks = read(path, as_qupath_exports(features, *dropped))
+    assert [label for *_, label in marks.points] == labels
+    assert len(marks.unconfirmed) == 4 - len(labels)
+
+
+@pytest.mark.parametrize(
+    ("p", "said"),
+    [((0.9, 0.06, 0.04), "clear"), ((0.42, 0.33, 0.25), "low"), ((0.1, 0.42, 0.48), "high")],
+)
+def test_a_detection_with_only_probabilities_is_known_by_them(path, p, said):
+    classes = ["clear", "low", "high"]
+    measured = {f"p:{name}": value for name, value in zip(classes, p, strict=True)}
+    measured["p_abnormal"] = 1 - p[0]
+    cells = [feature([ring(0, 0, 8)], name, "detection", measurements=measured) for name in classes]
+    assert [label for *_, label in read(path, cells).points] == [c for c in classes if c != said]
 
 
 def test_every_wrapping_is_read(path):
@@ -102,7 +146,8 @@ def test_kinds_of_object(path):
         ],
     )
     assert marks.points == [(2, 2, "LSIL"), (4, 4, "LSIL"), (1, 2, "A: B"), (3, 4, "A: B")]
-    assert (marks.regions, marks.skipped) == ([], 4)
+    assert marks.regions == []
+    assert [why[:34] for why in marks.unused] == ["the LSIL line that ends at (9, 9) "]
     assert marks.label_at(np.array([[1, 1]])) == [None]
 
 

@@ -1,13 +1,18 @@
 """One reader for each on-disk layout, and the choice between them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from cervai.data import demo
+from cervai.data.annotations.confirmation import refuse_predictions
+from cervai.data.annotations.formats import GEOJSON, format_of
+from cervai.data.annotations.sidecars import marks_inventory
 from cervai.data.groups import with_groups
+from cervai.data.inventory import Inventory
 from cervai.data.labels import apply_scheme
-from cervai.data.listing import is_image, list_files
+from cervai.data.listing import is_image
 from cervai.data.options import DataOptions
 from cervai.data.pairing import with_masks
 from cervai.data.readers import (
@@ -20,7 +25,8 @@ from cervai.data.readers import (
     mobileodt,
     sipakmed,
 )
-from cervai.data.readers.common import Reader, Source
+from cervai.data.readers.accounting import refuse_other_formats, with_named_files, with_rest
+from cervai.data.readers.common import Reader, Source, refuse_settings
 from cervai.data.sheets import ROLES, SHEET_SUFFIXES, NoHeaderError
 from cervai.data.table import SAMPLE_LIMIT, SampleTable
 from cervai.errors import InputError, listing
@@ -41,49 +47,82 @@ def read_table(
     if not path.exists():
         raise InputError(f"There is no folder or file {path.absolute()}. {LAYOUTS}")
     if path.is_dir():
-        table = _read_folder(Source(path, list_files(path), options), reader)
+        table = _read_folder(path, options, reader)
     elif path.suffix.lower() in SHEET_SUFFIXES:
         table = _read_sheet(path, options)
+    elif (kind := format_of(path)) and kind is not GEOJSON:
+        raise InputError(f"{path}: {kind.advice}")
     else:
         raise InputError(f"{path} is not a dataset. If it is an archive, unpack it. {LAYOUTS}")
+    refuse_predictions(table, options)
     if len(table.rows) > SAMPLE_LIMIT:
         raise InputError(f"{path} has over {SAMPLE_LIMIT:,} samples. Use a part of it.")
-    table = _with_options(apply_scheme(_with_folder_roles(table, options), options), options)
+    table = apply_scheme(_with_folder_roles(table, options), options)
+    if options.mask_values:
+        table = with_mask_values(table, options.mask_values)
+    if "x" in table.rows:
+        table = replace(table, crop=options.crop, unit="cells")
     table = with_groups(table, options)
     if demo.holds(table):
         table = replace(table, name="Synthetic demo", unit="cells", synthetic=True)
     return table.with_rows(table.rows.sort_values(table.identity, ignore_index=True))
 
 
+def with_mask_values(table: SampleTable, values: Sequence[str]) -> SampleTable:
+    if not table.has_masks:
+        raise InputError(
+            f"data.mask_values does nothing, as no masks are found in {table.root}. "
+            "Leave it out, or give --data.masks."
+        )
+    return replace(table, legend=tuple((parse_code(value),) for value in values))
+
+
 def _read_sheet(path: Path, options: DataOptions) -> SampleTable:
     try:
-        return manifest.read_file(path, options)
+        table = manifest.read_file(path, options)
     except NoHeaderError:
         if path.name.lower() == cric.SHEET:
-            return _read_folder(Source(path.parent, list_files(path.parent), options), cric.read)
+            return _read_folder(path.parent, options, cric.read)
         raise
+    refuse_settings(options, ["marks"], f"cannot be used with the manifest {path}. Give one")
+    annotated.agreeing_marks(table, annotated.files_beside(table), options.crop)
+    table, folders = _with_given_masks(table, options)
+    return with_rest(table, folders, [])
 
 
-def _with_found_masks(table: SampleTable, source: Source) -> SampleTable:
-    wanted = source.masks and not table.has_masks and source.options.masks is None
-    return with_masks(table, source.masks) if wanted else table
+def _read_folder(root: Path, options: DataOptions, reader: Reader | None) -> SampleTable:
+    inventory = Inventory.of(root)
+    source = Source(root, inventory.files, options)
+    marks = marks_inventory(options.marks) if options.marks else None
+    if reader is None:
+        table = _any_layout(source, inventory, marks)
+    else:
+        refuse_settings(options, ["marks"], "cannot be used with a public dataset's own labels")
+        if not (found := reader(source)):
+            raise InputError(f"{root} is not in this dataset's layout; see docs/data.md.")
+        table = found
+    if table.name != annotated.NAME:
+        source.take(table.name, annotated.agreeing_marks(table, source.files, options.crop))
+    if source.masks and not (table.has_masks or options.masks or table.name == manifest.NAME):
+        table = with_masks(table, source.masks)
+    table, others = _with_given_masks(table, options)
+    inventories = [inventory, *others, *filter(None, [marks])]
+    return with_rest(table, inventories, source.taken.get(table.name, ()))
 
 
-def _read_folder(source: Source, reader: Reader | None) -> SampleTable:
-    if reader is not None:
-        if table := reader(source):
-            return _with_found_masks(table, source)
-        raise InputError(f"{source.root} is not in this dataset's layout; see docs/data.md.")
-    if source.options.marks and (table := annotated.read(source)):
+def _any_layout(source: Source, inventory: Inventory, marks: Inventory | None) -> SampleTable:
+    if listed := manifest.read(source):
+        path = _manifest_path(source)
+        refuse_settings(
+            source.options, ["marks"], f"cannot be used beside the manifest {path}. Remove one"
+        )
+        source.take(listed.name, [path])
+        listed = with_named_files(listed, source, path.parent)
+        if "x" not in listed.rows:  # Points are what such annotations are converted to.
+            refuse_other_formats(source, f"To use {path} alone, give that file as the data.")
+    if marks and (table := annotated.read(source, marks)):
         return table
-    listed = manifest.read(source)
     tables = [table for read in PUBLIC if (table := read(source))]
-    if (
-        not (listed or tables)
-        and _marks_are_the_labels(source)
-        and (table := annotated.read(source))
-    ):
-        return table
     if listed:
         # A manifest over a public dataset's files is the user's own view of them.
         images = set(listed.rows["image"])
@@ -91,21 +130,40 @@ def _read_folder(source: Source, reader: Reader | None) -> SampleTable:
     if len(tables) > 1:
         found = listing(f"{table.name}, as in {table.rows['image'].iloc[0]}" for table in tables)
         raise InputError(f"{source.root} holds several datasets. Give the folder of one:{found}")
-    if tables:
-        return listed or _with_found_masks(tables[0], source)
+    if table := next(iter(tables), None) or annotated.read(source):
+        return table
+    refuse_other_formats(source, "If the folders are the classes, move these files away.")
     if table := folders.read(source):
-        if any(file.suffix.lower() == ".geojson" for file in source.files):
-            note = "The folders are the classes. To use the GeoJSON files, give --data.marks."
-            table = table.with_note(note)
-        for path in manifest.candidates(source):
-            table = table.with_note(f"{path} is not used, as it has no columns image and label.")
-        return _with_found_masks(table, source)
-    raise InputError(f"{source.root} holds no labelled images. {LAYOUTS}")
+        return table
+    unused = listing(inventory.rest(map(str, filter(is_image, source.files))))
+    raise InputError(f"{source.root} holds no labelled images. {LAYOUTS}{unused}")
 
 
-def _marks_are_the_labels(source: Source) -> bool:
-    """With images in several folders, those could as well be the classes."""
-    return len({image.parent for image in source.images}) == 1
+def _manifest_path(source: Source) -> PurePosixPath:
+    """Which of the tables `manifest.read` has read."""
+    *others, last = manifest.candidates(source)
+    for path in others:
+        with suppress(NoHeaderError):
+            manifest.read_file(source.root / path, source.options)
+            return path
+    return last
+
+
+def _with_given_masks(
+    table: SampleTable, options: DataOptions
+) -> tuple[SampleTable, list[Inventory]]:
+    if options.masks is None:
+        return table, []
+    if not options.masks.is_dir():
+        raise InputError(f"There is no masks folder {options.masks}. Check data.masks.")
+    given = Inventory.of(options.masks)
+    folder = PurePosixPath(options.masks.resolve().as_posix())
+    table = with_masks(table, [folder / file for file in given.files if is_image(file)])
+    if not table.has_masks:
+        raise InputError(
+            f"No mask in {options.masks} is named after an image in {table.root}. Check data.masks."
+        )
+    return table, [given]
 
 
 def _with_folder_roles(table: SampleTable, options: DataOptions) -> SampleTable:
@@ -122,16 +180,3 @@ def _with_folder_roles(table: SampleTable, options: DataOptions) -> SampleTable:
 
 def _role_in(parts: Sequence[str]) -> str:
     return next((ROLES[part.lower()] for part in reversed(parts) if part.lower() in ROLES), "")
-
-
-def _with_options(table: SampleTable, options: DataOptions) -> SampleTable:
-    if options.masks:
-        if not options.masks.is_dir():
-            raise InputError(f"There is no masks folder {options.masks}. Check data.masks.")
-        folder = PurePosixPath(options.masks.resolve().as_posix())
-        table = with_masks(table, [folder / p for p in list_files(options.masks) if is_image(p)])
-    if options.mask_values:
-        table = replace(table, legend=tuple((parse_code(v),) for v in options.mask_values))
-    if "x" in table.rows:
-        table = replace(table, crop=options.crop, unit="cells")
-    return table

@@ -1,80 +1,166 @@
 """Fields that were marked in QuPath: a GeoJSON file for each, beside it or in `data.marks`."""
 
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 import pandas as pd
+from scipy.spatial import KDTree
 
-from cervai.data.labels import meaning
-from cervai.data.listing import list_files
-from cervai.data.marks import SUFFIX, marked_cells
-from cervai.data.pairing import IMAGE_FOLDERS
+from cervai.data.annotations.marks import SAME_CELL, MarkedCells, marked_cells, passed_over
+from cervai.data.annotations.sidecars import Sidecars, find_sidecars
+from cervai.data.inventory import Inventory
+from cervai.data.labels import is_known_class, meaning
+from cervai.data.left_out import LeftOut
 from cervai.data.readers.common import Source
-from cervai.data.sheets import ROLES
 from cervai.data.table import SampleTable
-from cervai.errors import InputError
+from cervai.errors import InputError, listing
+from cervai.imaging.reading import orientation_of
 from cervai.imaging.slides import is_slide
 
 NAME = "QuPath marks"
 
-
-def pairs(root: Path, images: list[PurePosixPath], marks: Path | None) -> dict[str, Path]:
-    """Each image's marks, under its name. The marks' folder mirrors the images' subfolders."""
-    if marks and not marks.is_dir():
-        raise InputError(f"There is no folder {marks}. Check data.marks.")
-    files: dict[str, list[Path]] = defaultdict(list)
-    for entry in list_files(marks or root):
-        files[str(entry).lower()].append((marks or root) / entry)
-    found = {}
-    for image in images:
-        # `screen` names it after the whole file name, and QuPath after the stem.
-        wanted = {f"{name}{SUFFIX}".lower() for name in (image, image.with_suffix(""))}
-        if len(fitting := sorted(file for name in wanted for file in files.get(name, ()))) > 1:
-            raise InputError(f"Both {fitting[0]} and {fitting[1]} mark {image}. Keep one.")
-        if fitting:
-            found[str(image)] = fitting[0]
-    if len(set(found.values())) < len(found):
-        shared = pd.Series(found)[lambda files: files.duplicated()].iloc[0]
-        raise InputError(f"{shared} fits two images. Name it in full, as in a.png{SUFFIX}.")
-    if marks and not found:
-        raise InputError(f"{marks} has no {SUFFIX} file that is named after an image in {root}.")
-    return found
+Marked = dict[str, MarkedCells]
 
 
-def groups_of(images: pd.Series, labels: pd.Series) -> pd.Series:
-    """A subfolder holds one patient's images, unless it is named after a class or a role."""
-    telling_nothing = {*map(meaning, {*labels, "normal", "abnormal"}), *ROLES, *IMAGE_FOLDERS}
-
-    def folder(image: str) -> str:
-        parts = PurePosixPath(image).parent.parts
-        return "/".join(part.casefold() for part in parts if meaning(part) not in telling_nothing)
-
-    folders = images.map(folder)
-    return folders.where(folders != "", images) if folders.nunique() > 1 else images
-
-
-def read(source: Source) -> SampleTable | None:
-    if not (source.options.marks or any(f.suffix.lower() == SUFFIX for f in source.files)):
+def read(source: Source, marks: Inventory | None = None) -> SampleTable | None:
+    """`marks` is the folder `data.marks`. Without it, None where the folders are the classes."""
+    folder = marks or source
+    sidecars = find_sidecars(source.images, folder.root, folder.files)
+    if not sidecars.paths():
+        if marks:
+            raise InputError(
+                f"{marks.root} has no GeoJSON file that is named after an image in {source.root}."
+                f"{listing(marks.rest([], 'it is an image.'))}"
+            )
         return None
-    found = pairs(source.root, source.images, source.options.marks)
-    if not found:
-        return None
-    if slides := [name for name in found if is_slide(source.root / name)]:
-        raise InputError(
-            f"{slides[0]} is a whole slide. Cut out its marked parts first, with "
-            "`cervai cut SLIDES --out DIR`, and train on that folder."
-        )
-    rows = pd.concat(
-        (
-            marked_cells(source.root / name, file, source.options.crop).assign(image=name)
-            for name, file in found.items()
-        ),
-        ignore_index=True,
+    for name, scene in sidecars.files:
+        if scene or is_slide(source.root / name):
+            raise InputError(
+                f"{name} is a whole slide. Cut out its marked parts first, with "
+                "`cervai cut SLIDES --out DIR`, and train on that folder."
+            )
+    marked, unreadable = _read_all(source.root, sidecars, source.options.crop)
+    labelled = {name: cells for name, cells in marked.items() if len(cells.rows)}
+    left_out = unreadable + [
+        LeftOut(name, cells.why_empty) for name, cells in marked.items() if name not in labelled
+    ]
+    unconfirmed = sum(cells.unconfirmed for cells in marked.values())
+    if not labelled:
+        if not marks and all(_classes_in_path(image, set()) for image in source.images):
+            return None
+        why = passed_over(unconfirmed) if unconfirmed else listing(left_out)
+        raise InputError(f"The GeoJSON files for {source.root} label no cell: {why}")
+    if not marks:
+        _refuse_lost_folders(source, labelled)
+    source.take(NAME, sidecars.paths())
+    for cells in marked.values():
+        left_out += [LeftOut(_name(cells.file, source.root), why) for why in cells.unused]
+    table = _as_table(source.root, labelled).leaving_out(left_out)
+    return table.with_note(passed_over(unconfirmed)) if unconfirmed else table
+
+
+def _name(file: Path, root: Path) -> str:
+    return file.relative_to(root).as_posix() if file.is_relative_to(root) else str(file)
+
+
+def _read_all(root: Path, sidecars: Sidecars, crop: int) -> tuple[Marked, list[LeftOut]]:
+    """Each image's cells, and the images that cannot be opened."""
+    if sidecars.ambiguous:
+        raise InputError(f"It is unclear which image these mark:{listing(sidecars.ambiguous)}")
+    marked, unreadable = {}, []
+    for (name, scene), files in sidecars.files.items():
+        try:
+            orientation_of(root / name)
+        except InputError as error:
+            unreadable.append(LeftOut(name, str(error)))
+            continue
+        try:
+            marked[name] = marked_cells(root / name, files, crop, scene)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from error
+    return marked, unreadable
+
+
+def _as_table(root: Path, labelled: Marked) -> SampleTable:
+    parts = [cells.rows.assign(image=name, group=name) for name, cells in labelled.items()]
+    rows = pd.concat(parts, ignore_index=True)
+    partly = [name for name, cells in labelled.items() if len(cells.unlabelled)]
+    rows["extracted"] |= rows["image"].isin(partly)
+    table = SampleTable(NAME, root, rows)
+    return table.with_note(partly_labelled(partly)) if partly else table
+
+
+def partly_labelled(fields: list[str]) -> str:
+    return (
+        f"{len(fields):,} fields, such as {fields[0]}, still hold detections that no one labelled. "
+        "A finder cannot learn from them or be scored on them until each is confirmed or deleted."
     )
+
+
+def _classes_in_path(image: PurePosixPath, labels: set[int | str]) -> set[str]:
+    return {part for part in image.parent.parts if is_known_class(part) or meaning(part) in labels}
+
+
+def _refuse_lost_folders(source: Source, labelled: Marked) -> None:
+    """The marks are the labels, unless the folders could be classes that they do not bear out."""
+    if len({image.parent for image in source.images}) == 1:
+        return
+    meanings = {name: set(map(meaning, cells.rows["label"])) for name, cells in labelled.items()}
+    labels = set().union(*meanings.values())
+    marked_in: dict[str, set[int | str]] = defaultdict(set)
+    lost = []
+    for image in source.images:
+        for folder in _classes_in_path(image, labels):
+            marked_in[folder] |= meanings.get(str(image), set())
+            if str(image) not in labelled:
+                lost.append(f"{image} has no marks")
+    lost += [f"no mark in {f} is {f}" for f, marks in marked_in.items() if meaning(f) not in marks]
+    if 2 * len(labelled) < len(source.images):
+        lost.append(f"only {len(labelled):,} of {len(source.images):,} images have marks")
+    if lost:
+        raise InputError(
+            f"Both the folders in {source.root} and GeoJSON files such as "
+            f"{next(iter(labelled.values())).file} could be the labels. For the marks, give "
+            f"--data.marks {source.root}. For the folders, move the GeoJSON files away."
+            f"{listing(lost, 3)}"
+        )
+
+
+def files_beside(table: SampleTable) -> list[PurePosixPath]:
+    """The files in the folders of a table's images."""
+    files: list[PurePosixPath] = []
+    for folder in {PurePosixPath(image).parent for image in set(table.rows["image"])}:
+        with suppress(OSError, ValueError):  # The survey reports the images of a missing folder.
+            names = (entry.name for entry in (table.root / folder).iterdir())
+            files += [folder / name for name in names if not name.startswith(".")]
+    return sorted(files)
+
+
+def agreeing_marks(table: SampleTable, files: list[PurePosixPath], crop: int) -> list[str]:
+    """The GeoJSON files among `files` that repeat the table. One that adds a label is refused."""
+    images = map(PurePosixPath, set(table.rows["image"]))
+    marked, _ = _read_all(table.root, find_sidecars(images, table.root, files), crop)
+    agreeing = []
+    for name, rows in table.rows[table.rows["image"].isin(marked)].groupby("image"):
+        cells = marked[str(name)]
+        for label, marks in cells.rows.groupby("label"):
+            alike = rows[rows["label"].map(meaning) == meaning(str(label))]
+            if len(lost := _unlisted(marks, alike)):
+                x, y = lost.iloc[0][["x", "y"]]
+                raise InputError(
+                    f"{cells.file} marks a cell as {label} at ({x}, {y}), which is not among the "
+                    f"labels of {name} ({table.name}). Add it to the manifest, or move either the "
+                    "manifest or the GeoJSON files away."
+                )
+        if len(cells.rows):
+            agreeing.append(str(cells.file.absolute()))
+    return agreeing
+
+
+def _unlisted(marks: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
     if rows.empty:
-        raise InputError(f"The {SUFFIX} files for {source.root} classify no cell. Set the classes.")
-    rows["group"] = groups_of(rows["image"], rows["label"])
-    table = SampleTable(NAME, source.root, rows)
-    if unmarked := len(source.images) - rows["image"].nunique():
-        return table.with_note(f"{unmarked:,} images without classified marks are left out.")
-    return table
+        return marks
+    if "x" not in rows:
+        return marks[:0]
+    return marks[KDTree(rows[["x", "y"]]).query(marks[["x", "y"]])[0] > SAME_CELL]

@@ -1,33 +1,45 @@
-"""What the readers of public datasets share."""
+"""What the readers share."""
 
-from collections.abc import Callable, Iterator, Mapping, Sized
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from cervai.data.labels import plain
 from cervai.data.listing import is_image
 from cervai.data.options import DataOptions
-from cervai.data.pairing import is_mask
+from cervai.data.pairing import find_masks
 from cervai.data.table import SampleTable
+from cervai.errors import InputError
 
 
 @dataclass(frozen=True)
 class Source:
-    """A folder, listed once for all the readers that try it."""
+    """A folder, listed once for all the readers that try it.
+
+    `taken` has, under a table's name, the files that its reader accounts for without a row.
+    """
 
     root: Path
     files: list[PurePosixPath]
     options: DataOptions
+    taken: dict[str, set[str]] = field(default_factory=dict)
+
+    def take(self, name: str, files: Iterable[PurePosixPath | str]) -> None:
+        self.taken.setdefault(name, set()).update(map(str, files))
+
+    def with_suffix(self, *suffixes: str) -> list[PurePosixPath]:
+        return [path for path in self.files if path.suffix.lower() in suffixes]
 
     @cached_property
     def masks(self) -> list[PurePosixPath]:
-        return [path for path in self.files if is_image(path) and is_mask(path)]
+        return sorted(find_masks(self.files), key=str)
 
     @cached_property
     def images(self) -> list[PurePosixPath]:
         """Without masks, by their names or by lying in the folder `data.masks`."""
-        images = [path for path in self.files if is_image(path) and not is_mask(path)]
+        found = set(self.masks)
+        images = [path for path in self.files if is_image(path) and path not in found]
         if self.options.masks is None:
             return images
         root, masks = self.root.resolve(), self.options.masks.resolve()
@@ -73,11 +85,7 @@ def compare_counts(table: SampleTable, published: Mapping[str, int]) -> SampleTa
     )
 
 
-def note_left_out(table: SampleTable, source: Source, used: set[PurePosixPath]) -> SampleTable:
-    others = [path for path in source.images if path not in used]
-    if not others:
-        return table
-    return table.with_note(
-        f"{len(others):,} images outside {table.name}'s class folders are left out, "
-        f"such as {others[0]}."
-    )
+def refuse_settings(options: DataOptions, names: Iterable[str], why: str) -> None:
+    for name in names:
+        if getattr(options, name) != DataOptions.model_fields[name].default:
+            raise InputError(f"data.{name} {why}.")

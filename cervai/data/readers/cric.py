@@ -5,6 +5,7 @@ from pathlib import PurePosixPath
 import pandas as pd
 
 from cervai.data.labels import bethesda_rank
+from cervai.data.left_out import LeftOut
 from cervai.data.readers.common import Source, compare_counts
 from cervai.data.sheets import NoHeaderError, read_sheet, whole_numbers
 from cervai.data.table import SampleTable
@@ -45,8 +46,19 @@ def read(source: Source) -> SampleTable | None:
     table = compare_counts(
         SampleTable("CRIC", source.root, rows, unit="cells", grouping="field"), COUNTS
     )
+    # The official download has the same table as JSON too.
+    source.take(table.name, [sheets[0], sheets[0].with_suffix(".json")])
+    absent = sheet["image_filename"].drop(rows.index).value_counts(sort=False)
+    table = table.leaving_out(
+        LeftOut(str(name), f"{SHEET} marks {count:,} cells in it, but it is not there. Add it.")
+        for name, count in absent.items()
+    )
     rows = rows.drop_duplicates()
-    rows = rows[~rows.duplicated(table.identity, keep=False)]
     if repeats := len(table.rows) - len(rows):
-        table = table.with_note(f"{repeats} repeated or contradictory marks are left out.")
-    return table.with_rows(rows)
+        table = table.with_note(f"{repeats} repeated marks are counted once.")
+    disputed = rows.duplicated(table.identity, keep=False)
+    table = table.leaving_out(
+        LeftOut(image, f"{SHEET} gives the cell at ({x}, {y}) two classes. Keep one.")
+        for image, x, y in rows[disputed][table.identity].drop_duplicates().to_numpy()
+    )
+    return table.with_rows(rows[~disputed])

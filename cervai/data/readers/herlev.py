@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 import pandas as pd
 
 from cervai.data.labels import plain
-from cervai.data.readers.common import Source, compare_counts, mostly, note_left_out
+from cervai.data.readers.common import Source, compare_counts, mostly
 from cervai.data.table import SampleTable
 
 COUNTS = {
@@ -44,4 +44,5 @@ def read(source: Source) -> SampleTable | None:
         unit="cells",
         grouping="the first number in the file name",
     )
-    return note_left_out(compare_counts(table, COUNTS), source, set(found))
+    source.take(table.name, source.with_suffix(".xls"))  # The authors' measurements.
+    return compare_counts(table, COUNTS)

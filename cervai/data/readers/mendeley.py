@@ -5,7 +5,7 @@ import re
 import pandas as pd
 
 from cervai.data.labels import plain
-from cervai.data.readers.common import Source, compare_counts, mostly, note_left_out
+from cervai.data.readers.common import Source, compare_counts, mostly
 from cervai.data.table import SampleTable
 
 COUNTS = {"NILM": 612, "LSIL": 113, "HSIL": 163, "SCC": 74}
@@ -31,4 +31,5 @@ def read(source: Source) -> SampleTable | None:
         for path, label in found.items()
     )
     table = SampleTable("Mendeley LBC", source.root, rows, unit="fields", grouping="slide")
-    return note_left_out(compare_counts(table, COUNTS), source, set(found))
+    source.take(table.name, (path for path in source.files if path.name.lower() == "results.csv"))
+    return compare_counts(table, COUNTS)

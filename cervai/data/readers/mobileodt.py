@@ -1,5 +1,7 @@
 """Intel & MobileODT: photographs in `train/Type_1` to `Type_3`. The types are anatomy."""
 
+import re
+
 import pandas as pd
 
 from cervai.data.labels import plain
@@ -7,6 +9,7 @@ from cervai.data.readers.common import Source, compare_counts
 from cervai.data.table import SampleTable
 
 COUNTS = {"Type_1": 250, "Type_2": 781, "Type_3": 450}
+_SHEETS = re.compile(r"removed_files|fixed_labels|solution_stg|sample_submission")
 
 
 def read(source: Source) -> SampleTable | None:
@@ -24,4 +27,13 @@ def read(source: Source) -> SampleTable | None:
         table = table.with_note(
             f"{additional:,} additional photographs are left out, because they repeat patients."
         )
+    tests = [
+        path
+        for path in source.images
+        if path not in found and any(part.lower().startswith("test") for part in path.parent.parts)
+    ]
+    if tests:
+        table = table.with_note(f"{len(tests):,} test photographs are in no class, and left out.")
+    sheets = [path for path in source.with_suffix(".csv") if _SHEETS.match(path.name)]
+    source.take(table.name, [*found, *tests, *sheets])
     return compare_counts(table, COUNTS)

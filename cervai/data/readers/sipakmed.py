@@ -6,8 +6,9 @@ from pathlib import PurePosixPath
 
 import pandas as pd
 
+from cervai.data.inventory import is_contour
 from cervai.data.labels import plain
-from cervai.data.readers.common import Source, compare_counts, mostly, note_left_out
+from cervai.data.readers.common import Source, compare_counts, mostly
 from cervai.data.table import SampleTable
 from cervai.errors import InputError
 
@@ -66,4 +67,8 @@ def read(source: Source) -> SampleTable | None:
         for path in cells
     )
     table = SampleTable("SIPaKMeD", source.root, rows, ABNORMAL, unit="cells", grouping="field")
-    return note_left_out(compare_counts(table, COUNTS), source, set(found))
+    table = compare_counts(table, COUNTS)
+    source.take(table.name, [*fields, *filter(is_contour, source.files)])
+    if fields:
+        return table.with_note(f"{len(fields):,} whole fields are passed over for their cells.")
+    return table

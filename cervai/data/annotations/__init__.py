@@ -1,0 +1,1 @@
+"""What people drew on images: QuPath's GeoJSON, and the formats that are only recognised."""

@@ -1,0 +1,124 @@
+"""Annotation formats, known by their content. Only GeoJSON is read; the others are named."""
+
+import gzip
+import re
+import zipfile
+import zlib
+from pathlib import Path
+from typing import NamedTuple
+
+HEAD_BYTES = 2**16
+
+_MANIFEST = "Convert it to a manifest with the columns image, label, x and y"
+_EXPORT = "choose File > Export objects as GeoJSON"
+
+
+class Format(NamedTuple):
+    """`sign` is searched for in the head of each file with one of the `suffixes`."""
+
+    name: str
+    suffixes: tuple[str, ...]
+    sign: bytes
+    remedy: str
+
+    @property
+    def advice(self) -> str:
+        return f"it holds {self.name}, which cervai does not read. {self.remedy}."
+
+
+GEOJSON = Format("GeoJSON", (".json", ".json.gz"), rb'"type"\s*:\s*"Feature|"geometry"\s*:', "")
+FORMATS = (
+    GEOJSON,
+    Format(
+        "labelme annotations",
+        (".json",),
+        rb'"shapes"\s*:\s*\[',
+        f"Make masks of outlines with labelme_export_json. For classified cells: {_MANIFEST}",
+    ),
+    Format(
+        "COCO annotations",
+        (".json",),
+        rb'"(file_name|category_id|categories)"\s*:',
+        f"{_MANIFEST}, at the centre of each bbox",
+    ),
+    Format(
+        "VGG Image Annotator regions",
+        (".json",),
+        rb'"(shape_attributes|_via_settings)"',
+        f"{_MANIFEST}, at the centre of each region",
+    ),
+    Format(
+        "YOLO labels",
+        (".txt",),
+        rb"\A\s*\d+([ \t]+[01](\.\d+)?){4}",
+        f"{_MANIFEST}, multiplying each centre by its image's width and height",
+    ),
+    Format(
+        "Pascal VOC annotations",
+        (".xml",),
+        rb"(?s)<annotation[\s>].*?<(object|size)>",
+        f"{_MANIFEST}, at the centre of each bndbox",
+    ),
+    Format(
+        "ASAP XML annotations",
+        (".xml",),
+        rb"<ASAP_Annotations",
+        f"{_MANIFEST}, at the centre of each annotation's coordinates",
+    ),
+    Format(
+        "Aperio XML annotations (ImageScope)",
+        (".xml",),
+        rb"(?s)<Annotations[\s>].*?<Regions",
+        f"{_MANIFEST}, at the centre of each region's vertices",
+    ),
+    Format(
+        "CVAT XML annotations",
+        (".xml",),
+        rb"<annotations>\s*<version>",
+        f"{_MANIFEST}, at the centre of each shape",
+    ),
+    Format(
+        "Hamamatsu NDPA annotations",
+        (".ndpa",),
+        b"",
+        f"Import them into QuPath with a script, and {_EXPORT}",
+    ),
+    Format(
+        "ImageJ ROIs",
+        (".zip", ".roi"),
+        rb"(?im)\AIout|\.roi$",
+        f"Import them into QuPath (Extensions > ImageJ), give them classes, and {_EXPORT}",
+    ),
+    Format("zipped GeoJSON", (".zip",), rb"(?i)\A[^\n]*\.geojson\Z", "Unpack it"),
+    Format(
+        "QuPath's own data (.qpproj, .qpdata)",
+        (".qpproj", ".qpdata"),
+        b"",
+        f"Open it in QuPath and, for each image, {_EXPORT}",
+    ),
+)
+
+
+def format_of(path: Path) -> Format | None:
+    name = path.name.lower()
+    if name.endswith((".geojson", ".geojson.gz")):  # Even if damaged, which its reader will say.
+        return GEOJSON
+    possible = [kind for kind in FORMATS if name.endswith(kind.suffixes)]
+    head = head_of(path) if possible else b""
+    return next((kind for kind in possible if re.search(kind.sign, head)), None)
+
+
+def head_of(path: Path) -> bytes:
+    """The first bytes, or a zip file's names, a line each. Nothing if it cannot be read."""
+    try:
+        if path.suffix.lower() == ".zip":
+            with zipfile.ZipFile(path) as archive:
+                return "\n".join(archive.namelist()).encode(errors="replace")
+        return first_bytes(path, HEAD_BYTES)
+    except (OSError, EOFError, ValueError, NotImplementedError, zlib.error, zipfile.BadZipFile):
+        return b""
+
+
+def first_bytes(path: Path, count: int) -> bytes:
+    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+        return file.read(count)

@@ -1,0 +1,89 @@
+"""Which GeoJSON file marks which image, by the names that QuPath and `screen` give them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+
+from cervai.data.annotations.formats import GEOJSON, format_of
+from cervai.data.inventory import Inventory, folded
+from cervai.data.left_out import LeftOut
+from cervai.data.pairing import IMAGE_FOLDERS
+from cervai.errors import InputError
+
+MARK_FOLDERS = frozenset({"annotations", "annotation", "marks", "geojson", "labels"})
+_SUFFIX = re.compile(r"\.(geo)?json(\.gz)?$", re.IGNORECASE)
+_SCENE = re.compile(r"(.+)\.scene([1-9]\d*)")
+
+Key = tuple[int, str]
+
+
+@dataclass
+class Sidecars:
+    """`files` has the marks of each image and scene, counted from 0."""
+
+    files: dict[tuple[str, int], list[Path]] = field(default_factory=dict)
+    ambiguous: list[LeftOut] = field(default_factory=list)
+
+    def paths(self) -> list[str]:
+        paired = [str(file.absolute()) for files in self.files.values() for file in files]
+        return paired + [entry.image for entry in self.ambiguous]
+
+
+def marks_inventory(folder: Path) -> Inventory:
+    if not folder.is_dir():
+        raise InputError(f"There is no folder {folder}. Check data.marks.")
+    return Inventory.of(folder)
+
+
+def find_sidecars(
+    images: Iterable[PurePosixPath], folder: Path, files: Sequence[PurePosixPath]
+) -> Sidecars:
+    """`files` are relative to `folder`, which is the images' own or has the same subfolders."""
+    found = Sidecars()
+    marks = [f for f in files if _SUFFIX.search(f.name) and format_of(folder / f) is GEOJSON]
+    if not marks:
+        return found
+    owners: dict[Key, set[str]] = defaultdict(set)
+    for image in images:
+        for key in _image_keys(image):
+            owners[key].add(str(image))
+    for file in marks:
+        name, scene = _SUFFIX.sub("", folded(file.name)), 0
+        fitting = _fitting(owners, file.parent, name)
+        if not fitting and (numbered := _SCENE.fullmatch(name)):
+            fitting, scene = _fitting(owners, file.parent, numbered[1]), int(numbered[2]) - 1
+        if len(fitting) == 1:
+            found.files.setdefault((fitting[0], scene), []).append(folder / file)
+        elif fitting:
+            error = (
+                f"it fits both {fitting[0]} and {fitting[1]}. Name it in full, as in "
+                "a.png.geojson, and keep it in a subfolder like its image's."
+            )
+            found.ambiguous.append(LeftOut(str((folder / file).absolute()), error))
+    return found
+
+
+def _telling(folder: PurePosixPath) -> str:
+    parts = map(folded, folder.parts)
+    return "/".join(part for part in parts if part not in IMAGE_FOLDERS | MARK_FOLDERS)
+
+
+def _keys(folder: PurePosixPath, name: str) -> list[Key]:
+    """From the closest fit on: the same folder, a folder like it, and any folder."""
+    return list(enumerate([folded(folder / name), f"{_telling(folder)}/{name}", name]))
+
+
+def _image_keys(image: PurePosixPath) -> list[Key]:
+    # `screen` keeps the whole file name. QuPath drops the suffix, of which `.ome` is a part.
+    stem = folded(image.stem)
+    names = {folded(image.name), stem, stem.removesuffix(".ome")}
+    return [key for name in names for key in _keys(image.parent, name)]
+
+
+def _fitting(owners: dict[Key, set[str]], folder: PurePosixPath, name: str) -> list[str]:
+    keys = _keys(folder, name)
+    if _telling(folder):  # Marks filed under one patient are not for a namesake under another.
+        keys.pop()
+    return next((sorted(owners[key]) for key in keys if key in owners), [])
