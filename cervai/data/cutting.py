@@ -17,7 +17,7 @@ from cervai.data.inventory import Inventory
 from cervai.data.left_out import LeftOut, write_errors
 from cervai.data.options import DataOptions
 from cervai.data.readers import annotated
-from cervai.data.readers.common import refuse_settings
+from cervai.data.readers.common import COLUMN_SETTINGS, refuse_settings
 from cervai.data.table import SampleTable
 from cervai.errors import InputError, listing
 from cervai.files import write_csv
@@ -50,6 +50,7 @@ class _Scene:
 
 def cut_slides(path: Path, options: DataOptions, out: Path) -> Cut:
     refuse_settings(options, NOT_FOR_CUTTING, "does nothing in `cut`. Give it when you train")
+    refuse_settings(options, COLUMN_SETTINGS, "needs a manifest, and `cut` reads none")
     root, sidecars, left_out = _find_marked(path, options.marks)
     scenes, unconfirmed = _read_scenes(root, sidecars, options.crop, left_out)
     scenes = _comparable(scenes, left_out)
@@ -81,6 +82,7 @@ def _require_some(found: list[_Scene] | list[pd.DataFrame], path: Path, why: lis
 def _find_marked(path: Path, marks: Path | None) -> tuple[Path, Sidecars, list[LeftOut]]:
     """The slides' folder, their marks, and the slides and annotations that lack a partner."""
     require_exists(path)
+    left_out: list[LeftOut]
     if path.is_file():  # Its neighbours were not given, and matter only if they are its marks.
         names = sorted(file.name for file in path.parent.iterdir() if file.is_file())
         given = Inventory(path.parent, list(map(PurePosixPath, names)), [])

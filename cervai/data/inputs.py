@@ -18,7 +18,7 @@ from cervai.data.listing import is_image
 from cervai.data.options import DataOptions
 from cervai.data.pairing import find_masks, with_masks
 from cervai.data.readers import cric, read_table, sipakmed
-from cervai.data.readers.common import Source
+from cervai.data.readers.common import COLUMN_SETTINGS, Source, refuse_settings
 from cervai.data.table import SampleTable
 from cervai.errors import InputError, listing
 
@@ -63,6 +63,8 @@ def find_inputs(
     """The cells at `path`, and what else it holds. `options` name a table's columns."""
     require_exists(path)
     options = options or DataOptions()
+    if path.suffix.lower() not in sheets.SHEET_SUFFIXES:
+        refuse_settings(options, COLUMN_SETTINGS, f"needs a table, and {path} is none")
     if path.is_file():
         return _from_file(path, options)
     inventory = Inventory.of(path)
@@ -105,8 +107,7 @@ def _from_file(path: Path, options: DataOptions) -> tuple[list[Input], list[Left
         table = read_table(path, options)
         return _from_rows(path.parent, table.rows), list(table.left_out)
     if path.suffix.lower() in sheets.SHEET_SUFFIXES:
-        rows = sheets.with_places(path, sheets.read_sheet(path, ["image"]))
-        return _from_rows(path.parent, rows), []
+        return _from_rows(path.parent, sheets.read_samples(path, options, ["image"])), []
     return [Input(path.name, str(path))], []
 
 

@@ -124,8 +124,8 @@ def _reason(path: Path) -> str:
     suffix, kind = path.suffix.lower(), format_of(path)
     if kind is GEOJSON:
         return (
-            "this GeoJSON file is not used. Give its objects classes, name it after its image, "
-            "and put it beside that or in the folder data.marks."
+            "this GeoJSON file is not used. Classify or confirm its objects, name it after its "
+            "image, and put it beside that or in the folder data.marks."
         )
     if kind:
         return kind.advice

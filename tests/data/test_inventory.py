@@ -144,6 +144,18 @@ def test_a_manifest_accounts_for_files_however_it_names_them(tmp_path):
     assert named(read_table(tmp_path).left_out) == ["x/c.png"]
 
 
+def test_own_column_names_need_a_table_that_has_them(tmp_path):
+    write(tmp_path, ["a.png", "list.csv"], "file,class\na.png,HSIL\n")
+    with pytest.raises(InputError, match=r"(?s)no labelled images.*file, class"):
+        read_table(tmp_path)
+    options = DataOptions(image_column="file")
+    assert [each.name for each in find_inputs(tmp_path / "list.csv", 96, options)[0]] == ["a.png"]
+    with pytest.raises(InputError, match=r"(?s)data\.image_column fits no table.*file, class"):
+        read_table(tmp_path, options)
+    with pytest.raises(InputError, match=r"data\.image_column needs a manifest"):
+        read_table(write(tmp_path / "cells", ["NILM/a.png"]), options)
+
+
 def test_settings_without_effect_are_refused_and_their_folders_are_accounted_for(tmp_path):
     write(tmp_path, ["cells/NILM/a.png", "drawn/b.png", "drawn/a.npy"])
     with pytest.raises(InputError, match=r"data\.mask_values does nothing"):
@@ -179,6 +191,6 @@ def test_other_annotation_formats_are_named_with_a_way_to_convert(tmp_path, kind
         with zipfile.ZipFile(root / name, "w") as archive:
             archive.writestr(text, "Iout")
     for read in (read_table, lambda path: cut_slides(path, DataOptions(), tmp_path / "out")):
-        with pytest.raises(InputError, match=f"{kind}.*(manifest|Export objects)"):
+        with pytest.raises(InputError, match=f"{kind}.*(to a manifest|to GeoJSON|as GeoJSON)"):
             read(root)
     assert find_scans(root)[2] == []

@@ -98,7 +98,8 @@ def test_what_a_person_changed_added_or_confirmed_is_a_label(tmp_path):
 @pytest.mark.parametrize(
     ("text", "options"),
     [
-        ("image,x,y,label,p_abnormal\na.png,1,1,HSIL,0.9\n", {}),
+        ("image,x,y,label,p_abnormal\na.png,9,9,HSIL,0.9\n", {}),
+        ("image,prediction\na.png,HSIL\n", {"label_column": "Prediction"}),
         ("image,prediction,p_abnormal,label\na.png,HSIL,0.9,HSIL\n", {}),
     ],
 )

@@ -203,7 +203,7 @@ def test_a_mask_filed_under_another_class_is_not_paired(tmp_path):
     save_cells(tmp_path, ["images/NILM/1.png", "images/LSIL/2.png", "masks/LSIL/1.png"])
     table = read(tmp_path)
     assert not table.has_masks
-    assert "masks/LSIL/1.png" in table.notes[0]
+    assert [entry.image for entry in table.left_out] == ["masks/LSIL/1.png"]
 
 
 def test_synonyms_and_letter_case_make_no_new_classes(tmp_path):

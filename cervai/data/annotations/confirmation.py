@@ -63,7 +63,7 @@ def refuse_predictions(table: SampleTable, options: DataOptions) -> None:
     """Refuse a table from `predict` or `screen` whose labels are its column `prediction`."""
     rows = table.rows
     predictions = rows.get(f"{EXTRA}prediction")
-    named = plain(getattr(options, "label_column", None) or "") == "prediction"
+    named = plain(options.label_column or "") == "prediction"
     renamed_or_copied = f"{EXTRA}p_abnormal" in rows and (
         predictions is None or (predictions == rows["label"]).all()
     )

@@ -10,6 +10,10 @@ from typing import NamedTuple
 HEAD_BYTES = 2**16
 
 _MANIFEST = "Convert it to a manifest with the columns image, label, x and y"
+_POLYGONS = (
+    "Convert it to GeoJSON that is named after the image: a polygon for each region, in pixels, "
+    "with its class in properties.classification.name"
+)
 _EXPORT = "choose File > Export objects as GeoJSON"
 
 
@@ -33,7 +37,7 @@ FORMATS = (
         "labelme annotations",
         (".json",),
         rb'"shapes"\s*:\s*\[',
-        f"Make masks of outlines with labelme_export_json. For classified cells: {_MANIFEST}",
+        f"{_MANIFEST} or, if it outlines cells, to masks with labelme_export_json",
     ),
     Format(
         "COCO annotations",
@@ -63,13 +67,13 @@ FORMATS = (
         "ASAP XML annotations",
         (".xml",),
         rb"<ASAP_Annotations",
-        f"{_MANIFEST}, at the centre of each annotation's coordinates",
+        _POLYGONS,
     ),
     Format(
         "Aperio XML annotations (ImageScope)",
         (".xml",),
         rb"(?s)<Annotations[\s>].*?<Regions",
-        f"{_MANIFEST}, at the centre of each region's vertices",
+        _POLYGONS,
     ),
     Format(
         "CVAT XML annotations",

@@ -48,9 +48,10 @@ class Marks:
         if not orientation.turns:
             return self
         turn = orientation.to_upright
+        places = turn(np.reshape([point[:2] for point in self.points], (-1, 2))).tolist()
         return replace(
             self,
-            points=[(*turn(np.array([x, y])).tolist(), label) for x, y, label in self.points],
+            points=[(x, y, old[2]) for (x, y), old in zip(places, self.points, strict=True)],
             regions=[(shapely.transform(region, turn), label) for region, label in self.regions],
             unconfirmed=turn(np.reshape(self.unconfirmed, (-1, 2))).tolist(),
             unclassified=turn(np.reshape(self.unclassified, (-1, 2))).tolist(),

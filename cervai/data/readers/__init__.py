@@ -1,7 +1,6 @@
 """One reader for each on-disk layout, and the choice between them."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
@@ -26,7 +25,7 @@ from cervai.data.readers import (
     sipakmed,
 )
 from cervai.data.readers.accounting import refuse_other_formats, with_named_files, with_rest
-from cervai.data.readers.common import Reader, Source, refuse_settings
+from cervai.data.readers.common import COLUMN_SETTINGS, Reader, Source, refuse_settings
 from cervai.data.sheets import ROLES, SHEET_SUFFIXES, NoHeaderError
 from cervai.data.table import SAMPLE_LIMIT, SampleTable
 from cervai.errors import InputError, listing
@@ -101,6 +100,9 @@ def _read_folder(root: Path, options: DataOptions, reader: Reader | None) -> Sam
         if not (found := reader(source)):
             raise InputError(f"{root} is not in this dataset's layout; see docs/data.md.")
         table = found
+    if table.name != manifest.NAME:
+        why = f"needs a manifest, and {root} is read as {table.name}"
+        refuse_settings(options, COLUMN_SETTINGS, why)
     if table.name != annotated.NAME:
         source.take(table.name, annotated.agreeing_marks(table, source.files, options.crop))
     if source.masks and not (table.has_masks or options.masks or table.name == manifest.NAME):
@@ -111,8 +113,11 @@ def _read_folder(root: Path, options: DataOptions, reader: Reader | None) -> Sam
 
 
 def _any_layout(source: Source, inventory: Inventory, marks: Inventory | None) -> SampleTable:
-    if listed := manifest.read(source):
-        path = _manifest_path(source)
+    listed = manifest.read(source)
+    sheets = manifest.candidates(source)
+    unfit = {} if listed and len(sheets) == 1 else _unfit_sheets(source, sheets)
+    if listed:
+        [path] = (sheet for sheet in sheets if sheet not in unfit)
         refuse_settings(
             source.options, ["marks"], f"cannot be used beside the manifest {path}. Remove one"
         )
@@ -120,6 +125,9 @@ def _any_layout(source: Source, inventory: Inventory, marks: Inventory | None) -
         listed = with_named_files(listed, source, path.parent)
         if "x" not in listed.rows:  # Points are what such annotations are converted to.
             refuse_other_formats(source, f"To use {path} alone, give that file as the data.")
+    elif unfit:
+        why = f"fits no table.{listing(unfit.values())}\nCheck the names"
+        refuse_settings(source.options, COLUMN_SETTINGS, why)
     if marks and (table := annotated.read(source, marks)):
         return table
     tables = [table for read in PUBLIC if (table := read(source))]
@@ -135,18 +143,20 @@ def _any_layout(source: Source, inventory: Inventory, marks: Inventory | None) -
     refuse_other_formats(source, "If the folders are the classes, move these files away.")
     if table := folders.read(source):
         return table
-    unused = listing(inventory.rest(map(str, filter(is_image, source.files))))
+    others = inventory.rest(map(str, [*filter(is_image, source.files), *unfit]))
+    unused = listing([*unfit.values(), *others])
     raise InputError(f"{source.root} holds no labelled images. {LAYOUTS}{unused}")
 
 
-def _manifest_path(source: Source) -> PurePosixPath:
-    """Which of the tables `manifest.read` has read."""
-    *others, last = manifest.candidates(source)
-    for path in others:
-        with suppress(NoHeaderError):
+def _unfit_sheets(source: Source, sheets: list[PurePosixPath]) -> dict[PurePosixPath, str]:
+    """The tables that are no manifest, with the columns that each has instead."""
+    unfit = {}
+    for path in sheets:
+        try:
             manifest.read_file(source.root / path, source.options)
-            return path
-    return last
+        except NoHeaderError as error:
+            unfit[path] = str(error)
+    return unfit
 
 
 def _with_given_masks(

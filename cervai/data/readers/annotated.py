@@ -153,7 +153,7 @@ def agreeing_marks(table: SampleTable, files: list[PurePosixPath], crop: int) ->
                     f"labels of {name} ({table.name}). Add it to the manifest, or move either the "
                     "manifest or the GeoJSON files away."
                 )
-        if len(cells.rows):
+        if len(cells.rows) and "x" in rows:
             agreeing.append(str(cells.file.absolute()))
     return agreeing
 

@@ -12,6 +12,8 @@ from cervai.data.pairing import find_masks
 from cervai.data.table import SampleTable
 from cervai.errors import InputError
 
+COLUMN_SETTINGS = ("image_column", "label_column", "x_column", "y_column")
+
 
 @dataclass(frozen=True)
 class Source:
