@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from cervai.data.cutting import cut_slides
 from cervai.data.options import DataOptions
 from cervai.data.readers import read_table
 from cervai.errors import InputError
+from cervai.imaging.slides import scenes_of
 from tests.data.drawing import cells_of, export, field, points, screened
 from tests.helpers import cervai, save, table
 from tests.slides import write_slide
@@ -32,8 +34,7 @@ def test_every_marked_slide_is_cut_and_gives_the_crops_of_its_field(tmp_path):
     assert (len(cut.rows), cut.rows["group"].nunique(), cut.left_out) == (18, 3, ())
     assert cut.marked
     assert np.array_equal(list(cut.images())[:6], list(whole.images()))
-    with Image.open(tmp_path / "cut/a.tif/0_0.png") as picture:
-        assert 25_400 / picture.info["dpi"][0] == pytest.approx(0.5)
+    assert scenes_of(tmp_path / "cut/a.tif/0_0.png") == [pytest.approx(0.5)]
 
 
 def test_one_bad_slide_costs_no_other_its_result(tmp_path, refused):
@@ -52,6 +53,20 @@ def test_one_bad_slide_costs_no_other_its_result(tmp_path, refused):
         *("small.tif", "stray.geojson", "unmarked.tif"),
     ]
     assert cut_slides(tmp_path / "in/good.tif", DataOptions(), tmp_path / "one").left_out == []
+
+
+def test_each_scene_is_cut_by_its_own_marks(tmp_path):
+    second, cells = field(1)
+    export(tmp_path / "in/a.ome.tif.geojson", points(CELLS))
+    export(tmp_path / "in/a.ome.tif.scene2.geojson", points(cells))
+    with tifffile.TiffWriter(tmp_path / "in/a.ome.tif") as tiff:
+        for pixels in (PIXELS, second):
+            tiff.write(pixels, tile=(128, 128), photometric="rgb")
+    cut = cut_slides(tmp_path / "in", DataOptions(), tmp_path / "out")
+    name = "a.ome.tif/scene2_0_0.png"
+    assert (len(cut.rows), cut.rows["group"].nunique(), cut.left_out) == (12, 1, [])
+    assert cells_of(cut.rows[cut.rows["image"] == name]) == sorted(cells)
+    assert np.array_equal(Image.open(tmp_path / "out" / name), second)
 
 
 def test_only_squares_with_unconfirmed_detections_are_partly_labelled(tmp_path):

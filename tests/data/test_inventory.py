@@ -14,7 +14,7 @@ from tests.helpers import save
 
 NO_DATA = [".DS_Store", "Thumbs.db", "README", "LICENSE.txt", "readme.md", "report.html", "a.pdf"]
 NO_PIXELS = ["Results.csv", "patients.xls", "lost.geojson", "list.txt", "001_cyt01.dat"]
-UNREAD = ["s.kfb", "more.zip", "more.tar.gz", "IM0001", "Data0001.dat", "a.png.part", "p.heif"]
+UNREAD = ["s.scanner", "more.zip", "more.tar.gz", "IM0001", "Data0001.dat", "a.png.part"]
 
 
 def picture(path):
@@ -88,6 +88,14 @@ def test_a_folder_that_cannot_be_opened_is_reported(tmp_path, monkeypatch):
 
     monkeypatch.setattr(os, "scandir", guarded)
     assert named(read_table(tmp_path).left_out) == named(find_scans(tmp_path)[2]) == ["HSIL/closed"]
+
+
+def test_formats_that_cannot_be_read_never_vanish(tmp_path):
+    names = ["NILM/p.heif", "NILM/s.kfb", "NILM/x.zip"]
+    table = read_table(write(tmp_path, names))
+    assert sorted([*table.rows["image"], *named(table.left_out)]) == names
+    _, scans, left_out = find_scans(tmp_path)
+    assert sorted(scans + named(left_out)) == names
 
 
 def test_names_that_only_hint_at_masks_are_graded(tmp_path):
