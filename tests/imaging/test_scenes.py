@@ -52,7 +52,7 @@ def parts(root):
 
 @pytest.mark.parametrize("tiling", [{}, TILED])
 @pytest.mark.parametrize("ome", [False, True])
-@pytest.mark.parametrize("second", [OTHER, halved(OTHER), OTHER[:100]])
+@pytest.mark.parametrize("second", [OTHER, halved(OTHER), OTHER[:100], halved(OTHER) | 255])
 def test_every_scene_is_opened(path, tiling, ome, second):
     write_pages(path, (PIXELS, tiling), (second, tiling), ome=ome)
     assert_scenes(path, PIXELS, second)
@@ -95,7 +95,7 @@ def test_labels_and_previews_are_no_scenes(path):
 
 
 @pytest.mark.parametrize(
-    "options", [{"ome": True, **TILED}, {"imagej": True}, {"imagej": True, "truncate": True}, {}]
+    "options", [{"ome": True, **TILED}, {"imagej": True}, {"truncate": True}, {}]
 )
 def test_the_sharpest_plane_is_read_and_named(path, options):
     noisy = np.random.default_rng(0).normal(blurred(4), 12).clip(0, 255).astype(np.uint8)

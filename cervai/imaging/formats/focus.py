@@ -17,10 +17,13 @@ _JUDGED = 16
 _EDGE_SIGMA = 1.2
 _EDGE_SHARE = 0.01
 _THUMBNAIL = 16
-# A view varies by more than this share of its brightness, and two of one thing correlate so well.
-_FLAT = 0.01
-_ALIKE = 0.5
-_COPY_WINDOWS = 4
+# Empty glass varies by no more than this share of its brightness.
+_FLAT = 0.03
+# How well neighbouring focal planes correlate, and a picture with its shrunken copy.
+_SAME_VIEW = 0.5
+_SAME_PICTURE = 0.9
+_COPY_SEARCHED = 256
+_COPY_JUDGED = 4
 
 
 def sharpest(planes: Sequence[Plane]) -> int:
@@ -32,7 +35,7 @@ def sharpest(planes: Sequence[Plane]) -> int:
         scores.append(sum(map(_edge_strength, greys)))
         views.append(np.array([_thumbnail(grey) for grey in greys]))
     # ImageJ calls the pictures of any stack slices, and all but one would be lost.
-    if not all(_alike(*pair) for pair in pairwise(views)):
+    if not all(_same_view(*pair) for pair in pairwise(views)):
         raise InputError(
             f"its {len(planes)} planes are stored as a z-stack, but show different things. "
             "Export each as a picture of its own."
@@ -41,16 +44,16 @@ def sharpest(planes: Sequence[Plane]) -> int:
 
 
 def is_copy(small: Plane, large: Plane) -> bool:
-    """Whether one plane is the other, shrunk."""
-    boxes = _detailed(small, _JUDGED)[:_COPY_WINDOWS]
+    """Whether one plane is the other, shrunk. In doubt it is not, so that both get screened."""
+    searched = _detailed(small, _COPY_SEARCHED)
+    boxes = searched[:_COPY_JUDGED]
     ratios = np.tile(np.divide(large.size, small.size), 2)
     enlarged = [tuple(np.rint(box * ratios).astype(int).tolist()) for box in boxes]
-    views = (
-        np.array([_thumbnail(plane.grey(box)) for box in places])
-        for plane, places in ((small, boxes), (large, enlarged))
-    )
-    first, second = views
-    return _is_flat(first) or (not _is_flat(second) and _alike(first, second))
+    copy = np.array([_thumbnail(small.grey(box)) for box in boxes])
+    source = np.array([_thumbnail(large.grey(box)) for box in enlarged])
+    if _is_flat(copy) or _is_flat(source):
+        return _is_flat(copy) and _is_flat(source) and len(searched) < _COPY_SEARCHED
+    return _correlation(copy, source) > _SAME_PICTURE
 
 
 def _detailed(plane: Plane, most: int) -> list[Box]:
@@ -71,10 +74,12 @@ def _edge_strength(grey: np.ndarray) -> float:
 
 
 def _is_flat(view: np.ndarray) -> bool:
-    return bool(view.std() <= _FLAT * abs(view.mean()))
+    return bool(np.ptp(view) <= _FLAT * abs(view.mean()))
 
 
-def _alike(first: np.ndarray, second: np.ndarray) -> bool:
-    if _is_flat(first) or _is_flat(second):
-        return True
-    return bool(np.corrcoef(first.ravel(), second.ravel())[0, 1] > _ALIKE)
+def _correlation(first: np.ndarray, second: np.ndarray) -> float:
+    return float(np.corrcoef(first.ravel(), second.ravel())[0, 1])
+
+
+def _same_view(first: np.ndarray, second: np.ndarray) -> bool:
+    return _is_flat(first) or _is_flat(second) or _correlation(first, second) > _SAME_VIEW

@@ -9,7 +9,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 from tifffile import COMPRESSION, TiffFile
 
 from cervai.errors import InputError
@@ -121,7 +121,7 @@ def _has_focal_planes(tiff: TiffFile, vendor: str) -> bool:
 
 def _scene(stack: Stack, stacks: list[Stack], is_slide: bool) -> Scene:
     size = stack.first.size
-    tag = int(stack.first.tags.tags.valueof("Orientation", 1))
+    tag = int(stack.first.tags.tags.valueof(ExifTags.Base.Orientation, 1))
     orientation = Orientation() if is_slide else Orientation(tag, size)
     load = partial(_pyramid, stack, stacks)
     return Scene(size, stack.stated.microns, is_slide, load, lambda: orientation)

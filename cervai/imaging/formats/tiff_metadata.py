@@ -29,6 +29,7 @@ _TAG_UNITS: dict[int, float] = {
 _APERIO_MICRONS = re.compile(r"^Aperio.*\|MPP = (\d*\.?\d+)", re.S)
 _FLUOROPHORE = re.compile(r"dapi|hoechst|fitc|tritc|alexa|texas|[gry]fp\b|\bcy[2-7]", re.I)
 _RGB = (0, 1, 2)
+_RESOLUTION_TAGS = (282, 283)
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def stated_by(page: TiffPage, ome_image: Element | None = None) -> Stated:
 
 def _resolution(page: TiffPage) -> tuple[float, float]:
     """Pixels a unit, across and down; 0 where that is not stated."""
-    fractions = (page.tags.valueof(f"{axis}Resolution", (0, 1)) for axis in "XY")
+    fractions = (page.tags.valueof(code, (0, 1)) for code in _RESOLUTION_TAGS)
     across, down = (
         (value[0] / value[1] if value[1] else 0) if isinstance(value, tuple) else float(value)
         for value in fractions

@@ -9,7 +9,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffPage
 
 from cervai.errors import InputError
 from cervai.imaging.depth import OVERSHOOT, eight_bits, white_level
-from cervai.imaging.formats.scene import Box, Size, decoding
+from cervai.imaging.formats.scene import Box, Size, damaged, decoding
 from cervai.imaging.formats.tiff_pages import Page
 
 WINDOW = 256
@@ -61,6 +61,8 @@ class Plane:
     def check(self) -> None:
         if self.colours not in (1, 3) and self.photometric != PHOTOMETRIC.SEPARATED:
             raise not_brightfield(f"{self.colours} channels")
+        if self.colours + self.has_alpha > len(self.pages) * self.tags.samplesperpixel:
+            raise damaged("colours are missing")
         if self.tags.imagedepth > 1:
             raise InputError("its tiles are volumes. Export it as OME-TIFF, a page for each plane.")
         for page in self.pages:
@@ -114,7 +116,8 @@ class Plane:
 
     def crop(self, whites: Whites, box: Box) -> Image.Image:
         values, unscanned = self.values(box)
-        picture = self._coloured(values[..., : self.colours], whites.colour)
+        with decoding():
+            picture = self._coloured(values[..., : self.colours], whites.colour)
         if not self.has_alpha and unscanned is None:
             return picture
         alpha = np.full(values.shape[:2], 255, np.uint8)

@@ -17,6 +17,7 @@ from cervai.imaging.formats.tiff_pages import Page, SegmentCache
 from cervai.imaging.formats.tiff_planes import Plane, not_brightfield
 
 SCENE_LIMIT = 1000
+_PAGE_NAME = 285
 # A picture of the glass or its label, by the name or the description that it is given.
 _ASSOCIATED = re.compile(
     r"(^|\n)(slide )?(label|macro|thumbnail|overview|preview|map)([ _]?image)?(\s+\d+x\d+|\s*$)"
@@ -77,6 +78,8 @@ def stacks_of(tiff: TiffFile, cache: SegmentCache) -> list[Stack]:
         stacks.append(stack)
         if len(stacks) > 10 * SCENE_LIMIT:
             break
+    if len(stacks) == 1:
+        return stacks
     smear = [stack for stack in stacks if not _is_associated(stack)] or stacks
     scenes: list[Stack] = []
     for stack in sorted(smear, key=lambda stack: -stack.area):
@@ -155,14 +158,16 @@ def _is_described(tiff: TiffFile) -> bool:
     """Whether metadata says what the pages are. tifffile's guesses for other files lose scenes."""
     if tiff.is_ome or tiff.is_imagej:
         return True
-    return tiff.pages.is_multipage and any(set(s.axes) & set("ZCT") for s in tiff.series)
+    if not tiff.pages.is_multipage:
+        return '"truncated": true' in tiff.pages.first.description  # tifffile's own short form.
+    return any(set(series.axes) & set("ZCT") for series in tiff.series)
 
 
 def _by_page(tiff: TiffFile, cache: SegmentCache) -> Iterator[Stack]:
     for entry in tiff.pages:
         page = entry.aspage()
         if page.shape:
-            name = str(page.tags.valueof("PageName", ""))
+            name = str(page.tags.valueof(_PAGE_NAME, ""))
             stack = Stack([[Plane([Page(page, cache)])]], stated_by(page), name)
             children = [child.aspage() for child in page.pages or ()]
             planes = [Plane([Page(child, cache)]) for child in children if child.shape]
