@@ -32,7 +32,11 @@ def audit(found: Survey) -> dict[str, Any]:
         "abnormal": table.abnormal,
         "classes": by_class.set_axis(["samples", "groups"], axis=1).to_dict("index"),
         "groups": rows.groupby("group").size().to_dict(),
+        "microns": table.microns,
+        "left_out": [each._asdict() for each in table.left_out],
         "unreadable": [asdict(p) for p in found.problems if p.kind == "image"],
+        "faults": [asdict(p) for p in found.problems if p.kind == "dataset"],
+        "mask_values": dict(found.mask_values),
         "mask_problems": [asdict(p) for p in found.problems if p.kind == "mask"],
         "duplicates": duplicates,
         "merged_groups": _merged_groups(rows),
@@ -123,9 +127,19 @@ def _shortcut(rows: pd.DataFrame) -> dict[str, float] | None:
 def findings(report: dict[str, Any]) -> list[str]:
     """The audit in a few lines."""
     lines = list(report["notes"])
+    # The audits of stored runs may lack the newer keys.
+    if values := report.get("mask_values"):
+        regions = "; ".join(f"{region} is {codes}" for region, codes in values.items())
+        lines.append(f"In the masks, {regions}.")
     for key, text in {
-        "unreadable": "Images that cannot be used",
+        "left_out": "Inputs left out (errors.csv lists them)",
+        "faults": "Faults that stop training",
         "mask_problems": "Masks that cannot be used",
+    }.items():
+        if found := report.get(key):
+            reason = found[0].get("error") or found[0]["message"]
+            lines.append(f"{text}: {len(found):,}, such as {found[0]['image']}: {reason}")
+    for key, text in {
         "duplicates": "Sets of identical or near-identical images",
         "label_conflicts": "Label conflicts between copies of an image",
         "split_crossings": "Groups that cross the given split",

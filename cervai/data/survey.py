@@ -1,10 +1,9 @@
 """One pass over a dataset's files: what cannot be used, and which images are the same."""
 
-import hashlib
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import groupby
-from typing import Any, Literal
+from typing import Literal
 
 import cv2
 import numpy as np
@@ -12,17 +11,26 @@ import pandas as pd
 
 from cervai.console import progress_bar
 from cervai.data.groups import join_groups
+from cervai.data.left_out import LeftOut
+from cervai.data.mask_survey import MaskSurvey, Row
 from cervai.data.table import SampleTable
 from cervai.errors import InputError, listing
 from cervai.imaging import signatures
 from cervai.imaging.geometry import crop_around
-from cervai.imaging.masks import MaskCensus
-from cervai.imaging.reading import read_image
+from cervai.imaging.mask_fit import Look, look_of
+from cervai.imaging.reading import read_picture
+
+# Past these shares of the files, or of one class, the fault is not that of single files.
+MOST_UNREADABLE = 0.2
+MOST_UNREADABLE_IN_A_CLASS = 0.5
+SCALE_TOLERANCE = 0.05
 
 
 @dataclass(frozen=True)
 class Problem:
-    kind: Literal["image", "mask"]
+    """An unreadable `image` is only left out. A `mask` or the `dataset` must be mended."""
+
+    kind: Literal["image", "mask", "dataset"]
     image: str
     message: str
 
@@ -36,66 +44,89 @@ class Survey:
 
     Its rows gain `width`, `height` and `digest` (of the file's pixels), `mask_digest`, `red`,
     `green` and `blue`, `picture` (equal for identical and near-identical images), and
-    `given_group`. `signatures` has one line for each row.
+    `given_group`. `signatures` has one line for each row, and so has `cell_signatures` where the
+    rows are points in fields. `mask_values` gives each region's values in words.
     """
 
     table: SampleTable
     signatures: np.ndarray
     problems: list[Problem]
+    cell_signatures: np.ndarray | None = None
+    mask_values: Mapping[str, str] = field(default_factory=dict)
 
     def require_usable(self, masks: bool) -> None:
-        if found := [p for p in self.problems if masks or p.kind == "image"]:
-            raise InputError(
-                f"{len(found):,} of the samples in {self.table.root} cannot be used "
-                f"(`cervai audit` lists them all):{listing(found)}"
-            )
+        for kind in ["dataset", "mask"] if masks else ["dataset"]:
+            if found := [problem for problem in self.problems if problem.kind == kind]:
+                raise InputError(
+                    f"{self.table.root} cannot be used as it is "
+                    f"(`cervai audit` lists every fault):{listing(found)}"
+                )
 
 
-def _digest(pixels: np.ndarray) -> str:
-    content = hashlib.sha256(str(pixels.shape).encode())
-    content.update(np.ascontiguousarray(pixels).data)
-    return content.hexdigest()[:32]
+@dataclass(frozen=True, slots=True)
+class _File:
+    """What is remembered of an image that was read."""
+
+    name: str
+    look: Look
+    microns: float | None
+    notes: tuple[str, ...]
 
 
-def survey(table: SampleTable, masks: bool = True, lesions: bool = False) -> Survey:
+def survey(
+    table: SampleTable, masks: bool = True, lesions: bool = False, microns: float | None = None
+) -> Survey:
     """Read every file once. With `masks` off they are neither read nor kept.
 
-    A mask of `lesions` may be empty or missing.
+    A mask of `lesions` may be empty or missing. `microns` replace those that the files state.
     """
     if not (masks and table.has_masks):
         table = replace(table, rows=table.rows.drop(columns="mask", errors="ignore"), legend=None)
-    census = MaskCensus()
+    mask_survey = MaskSurvey(table, lesions)
     problems: list[Problem] = []
-    rows, vectors = [], []
+    files, rows, vectors, cell_vectors = [], [], [], []
     with progress_bar() as bar:
         records = bar.track(table.rows.to_dict("records"), description="Checking images")
         for name, members in groupby(records, key=lambda row: row["image"]):
             try:
-                image = read_image(table.root / name)
-                measured = _measure(table, image, members)
+                picture = read_picture(table.root / name)
             except InputError as error:
                 problems.append(Problem("image", name, str(error)))
                 continue
+            image = picture.pixels
+            try:
+                measured = _measure(table, image, members)
+            except InputError as error:
+                # One point outside its field casts doubt on the units of all the others.
+                problems.append(Problem("dataset", name, str(error)))
+                continue
             if "mask" in table.rows:
-                problems += _check_masks(table, measured, census, lesions)
+                mask_survey.add(image, measured)
+            files.append(_File(name, look_of(image), picture.microns, picture.notes))
             rows += measured
             vectors += [signatures.signature(image)] * len(measured)
+            if table.crop:
+                cell_vectors += [
+                    signatures.centre_signature(image, (row["x"], row["y"])) for row in measured
+                ]
     if not rows:
         raise InputError(f"No image in {table.root} can be used:{listing(problems)}")
-    table = table.with_rows(pd.DataFrame(rows))
-    if census.area:
-        try:
-            table = replace(table, legend=census.legend(table.legend))
-        except InputError as error:
-            problems.append(Problem("mask", "all masks", str(error)))
+
+    unreadable = [LeftOut(p.image, p.message) for p in problems if p.kind == "image"]
+    problems += _too_many_lost(table.rows, unreadable)
+    problems += _label_images(files)
+    problems += [] if microns else _mixed_scales(files)
+    table, mask_values = mask_survey.settle()
+    problems += [Problem("mask", *found) for found in mask_survey.problems]
+    table = table.with_rows(pd.DataFrame(rows)).leaving_out(unreadable)
+    table = _with_choices(_with_scale(table, files, microns), files)
     stacked = np.stack(vectors)
-    return Survey(_merge_copies(table, stacked), stacked, problems)
+    cells = np.stack(cell_vectors) if table.crop else None
+    return Survey(_merge_copies(table, stacked), stacked, problems, cells, mask_values)
 
 
-def _measure(
-    table: SampleTable, image: np.ndarray, members: Iterable[dict[Any, Any]]
-) -> list[dict[str, Any]]:
-    whole = {"height": image.shape[0], "width": image.shape[1], "digest": _digest(image)}
+def _measure(table: SampleTable, image: np.ndarray, members: Iterable[Row]) -> list[Row]:
+    whole = {"height": image.shape[0], "width": image.shape[1], "digest": signatures.digest(image)}
     measured = []
     for row in members:
         cell = crop_around(image, row["x"], row["y"], table.crop) if table.crop else image
@@ -105,41 +136,74 @@ def _measure(
     return measured
 
 
-def _check_masks(
-    table: SampleTable, rows: list[dict[str, Any]], census: MaskCensus, lesions: bool
-) -> list[Problem]:
-    problems = []
-    for row in rows:
-        if lesions and not row["mask"]:
-            continue
-        try:
-            codes = _fitting_mask(table, row, lesions)
-        except InputError as error:
-            problems.append(Problem("mask", row["image"], str(error)))
-            continue
-        row["mask_digest"] = _digest(codes)
-        census.add(codes)
-    return problems
+def _too_many_lost(rows: pd.DataFrame, unreadable: list[LeftOut]) -> list[Problem]:
+    lost = rows["image"].isin({each.image for each in unreadable})
+    reasons = {each.image: each for each in unreadable}
+
+    def problem(what: str, among: pd.DataFrame) -> Problem:
+        gone = among["image"][lost].unique()
+        count = f"{len(gone):,} of {among['image'].nunique():,} files"
+        return Problem("dataset", what, f"{count} cannot be read, such as {reasons[gone[0]]}")
+
+    if len(unreadable) > max(1, MOST_UNREADABLE * rows["image"].nunique()):
+        return [problem("all images", rows)]
+    return [
+        problem(f"class {label}", among)
+        for label, among in rows.groupby("label")
+        if lost[among.index].mean() > MOST_UNREADABLE_IN_A_CLASS
+    ]
 
 
-def _fitting_mask(table: SampleTable, row: dict[str, Any], may_be_empty: bool) -> np.ndarray:
-    if not row["mask"]:
-        raise InputError("it has no mask, though other images do. Add its mask or remove it.")
-    try:
-        codes = table.mask_codes(row, (row["height"], row["width"]))
-    except InputError as error:
-        raise InputError(f"its mask {row['mask']}: {error}") from error
-    if codes.shape != (row["height"], row["width"]):
-        raise InputError(
-            f"its mask is {codes.shape[1]}×{codes.shape[0]} but the image is "
-            f"{row['width']}×{row['height']}. Export the mask at the image's size."
+def _label_images(files: list[_File]) -> list[Problem]:
+    """Masks whose names did not give them away. Drawings pass where nearly all are drawings."""
+    among_photographs = sum(file.look == "photograph" for file in files) >= len(files) / 4
+    suspect = ("labels", "flat") if among_photographs else ("labels",)
+    message = (
+        "it holds flat values like a mask, not a photograph. Name a mask like its image with "
+        "_mask added, or move it to a folder named masks. Otherwise remove it."
+    )
+    return [Problem("dataset", file.name, message) for file in files if file.look in suspect]
+
+
+def _stated_scales(files: list[_File]) -> pd.Series:
+    return pd.Series({file.name: file.microns for file in files if file.microns}, dtype=float)
+
+
+def _mixed_scales(files: list[_File]) -> list[Problem]:
+    stated = _stated_scales(files)
+    if stated.empty or stated.max() <= (1 + SCALE_TOLERANCE) * stated.min():
+        return []
+    message = (
+        f"it states {stated.max():.4g} microns a pixel, but {stated.idxmin()} states "
+        f"{stated.min():.4g}. Bring the files to one scale or, if they have one and state it "
+        "wrongly, give it with --data.microns."
+    )
+    return [Problem("dataset", str(stated.idxmax()), message)]
+
+
+def _with_scale(table: SampleTable, files: list[_File], given: float | None) -> SampleTable:
+    stated = _stated_scales(files)
+    if stated.empty:
+        return replace(table, microns=given)
+    if given is None:
+        microns = float(stated.median())
+        note = f"{len(stated):,} of {len(files):,} files state {microns:.4g} microns a pixel."
+        return replace(table, microns=microns).with_note(note)
+    if len(others := stated[(stated / given - 1).abs() > SCALE_TOLERANCE]):
+        table = table.with_note(
+            f"data.microns {given:.4g} replaces the scale that {len(others):,} files state, such "
+            f"as {others.iloc[0]:.4g} in {others.index[0]}."
         )
-    inside = [code for codes_of_region in table.legend or () for code in codes_of_region]
-    if not may_be_empty and not (np.isin(codes, inside) if inside else codes).any():
-        raise InputError(
-            f"its mask {row['mask']} marks no cell. Redraw it, or check data.mask_values."
-        )
-    return codes
+    return replace(table, microns=given)
+
+
+def _with_choices(table: SampleTable, files: list[_File]) -> SampleTable:
+    if not (noted := [file for file in files if file.notes]):
+        return table
+    return table.with_note(
+        f"Files that needed a choice in reading: {len(noted):,}, such as {noted[0].name}: "
+        + " ".join(noted[0].notes)
+    )
 
 
 def _merge_copies(table: SampleTable, vectors: np.ndarray) -> SampleTable:

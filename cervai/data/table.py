@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,7 +13,8 @@ from cervai.data.left_out import LeftOut
 from cervai.errors import InputError
 from cervai.imaging.geometry import crop_around
 from cervai.imaging.masks import Legend, apply_legend, fill_contours, read_codes
-from cervai.imaging.reading import read_image
+from cervai.imaging.reading import orientation_of, read_image
+from cervai.imaging.views import plain_crop
 
 SAMPLE_LIMIT = 200_000
 EXTRA = "extra:"
@@ -31,6 +32,9 @@ class SampleTable:
 
     `grouping` says what the groups are, to follow "grouped by". It is None where nothing tells who
     a sample came from. `left_out` lists the inputs that were given but give no row.
+
+    The survey sets `legend` and `microns` (a pixel), and `mask_turned` in rows whose mask must be
+    turned as EXIF turns the image.
     """
 
     name: str
@@ -45,6 +49,7 @@ class SampleTable:
     notes: tuple[str, ...] = ()
     grouping: str | None = None
     left_out: tuple[LeftOut, ...] = ()
+    microns: float | None = None
 
     @property
     def classes(self) -> list[str]:
@@ -81,30 +86,38 @@ class SampleTable:
             f"{self.rows['group'].nunique():,} groups{', with masks' if self.has_masks else ''}"
         )
 
-    def images(self) -> Iterator[np.ndarray]:
-        """Each row's pixels. Neighbouring rows that share a field decode it once."""
+    def images(self, mirror: bool = True) -> Iterator[np.ndarray]:
+        """Each row's pixels. Neighbouring rows that share a field decode it once.
+
+        Past a field's edge, networks get its mirror image. Turn `mirror` off for people.
+        """
         read = lru_cache(maxsize=1)(read_image)
+        cut = crop_around if mirror else plain_crop
         for row in self.rows.to_dict("records"):
             try:
                 image = read(self.root / row["image"])
                 side = row.get("side", self.crop)
-                yield crop_around(image, row["x"], row["y"], side) if side else image
+                yield cut(image, row["x"], row["y"], side) if side else image
             except InputError as error:
                 raise InputError(f"{row['image']}: {error}") from error
 
-    def images_and_masks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def images_and_masks(self, mirror: bool = True) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         assert self.legend is not None, "the survey settles what the masks' values mean"
-        for row, image in zip(self.rows.to_dict("records"), self.images(), strict=True):
+        cut = crop_around if mirror else partial(plain_crop, fill=0)
+        for row, image in zip(self.rows.to_dict("records"), self.images(mirror), strict=True):
             codes = self.mask_codes(row, (row["height"], row["width"]))
             mask = apply_legend(codes, self.legend)
-            yield image, crop_around(mask, row["x"], row["y"], self.crop) if self.crop else mask
+            yield image, cut(mask, row["x"], row["y"], self.crop) if self.crop else mask
 
     def mask_codes(self, row: Mapping[Any, Any], shape: tuple[int, ...]) -> np.ndarray:
         path = self.root / row["mask"]
         if path.suffix.lower() == ".dat":
             nucleus = path.with_name(path.name.replace("_cyt", "_nuc").replace("_CYT", "_NUC"))
             return fill_contours([path] if nucleus == path else [path, nucleus], shape)
-        return read_codes(path)
+        codes = read_codes(path)
+        if row.get("mask_turned") is True:  # Where other rows have it, this one may have NaN.
+            return orientation_of(self.root / row["image"]).upright(codes)
+        return codes
 
 
 def identity_columns(rows: pd.DataFrame) -> list[str]:

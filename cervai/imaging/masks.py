@@ -4,13 +4,12 @@ A file is first read as *codes*, one integer for each grey level or colour. What
 then settled once for the whole dataset, as a legend: the cytoplasm's codes and the nucleus's.
 """
 
-from collections import Counter
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image, ImageColor, ImageOps
+from PIL import Image, ImageColor, ImageOps, JpegImagePlugin, TiffImagePlugin
+from scipy import ndimage
 from skimage.draw import polygon
 
 from cervai.errors import InputError
@@ -18,116 +17,151 @@ from cervai.imaging.reading import opened
 
 Legend = tuple[tuple[int, ...], ...]
 
-_COLOUR = 1 << 24
+COLOUR = 1 << 24
+ANY = 1 << 25  # In a legend: every code but 0.
 MOST_CODES = 8
-HERLEV_LEGEND: Legend = ((_COLOUR | 0x000080,), (_COLOUR | 0x0000FF,))
+HERLEV_LEGEND: Legend = ((COLOUR | 0x000080,), (COLOUR | 0x0000FF,))
+HERLEV_INSIDE = frozenset(code for (code,) in HERLEV_LEGEND)
 LABEL_LEGEND: Legend = ((1,), (2,))
-_HERLEV_INSIDE = {code for (code,) in HERLEV_LEGEND}
-_HERLEV_OUTSIDE = {0, 128, _COLOUR | 0xFF0000}
+_INVERTED_GREYS = np.repeat(np.arange(255, -1, -1), 3).tolist()
+_MIN_IS_WHITE = 0
+# Ringing and blur are told from a region by this share of the mask's contrast.
+_NOISE = 0.06
+# Wider than a JPEG block, so that no ringing fills it.
+_WIDE = np.ones((12, 12), np.uint8)
 
 
-def _colour_codes(rgba: np.ndarray) -> np.ndarray:
-    red, green, blue, alpha = np.moveaxis(rgba.astype(np.int32), -1, 0)
+def frame_of(pixels: np.ndarray) -> np.ndarray:
+    return np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
+
+
+def sums_by_code(codes: np.ndarray, *values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The codes, and a line for each: its count, then the sum of each of `values` under it."""
+    # A mask has far fewer runs than pixels, so only those are sorted.
+    flat = codes.ravel()
+    starts = np.flatnonzero(np.concatenate([[True], flat[1:] != flat[:-1]]))
+    found, places = np.unique(flat[starts], return_inverse=True)
+    runs = [np.add.reduceat(each.ravel(), starts, dtype=np.int64) for each in values]
+    runs.insert(0, np.diff(starts, append=flat.size))
+    return found, np.stack([np.bincount(places, each) for each in runs], axis=1)
+
+
+def _colour_codes(rgb: np.ndarray) -> np.ndarray:
+    red, green, blue = np.moveaxis(rgb.astype(np.int32), -1, 0)
     grey = (red == green) & (green == blue)
-    return np.where(grey, red, _COLOUR | red << 16 | green << 8 | blue) * (alpha > 127)
+    return np.where(grey, red, COLOUR | red << 16 | green << 8 | blue)
 
 
 def parse_code(text: str) -> int:
-    """A grey level such as `255`, or a colour such as `#0000ff` or `blue`."""
+    """A grey level such as `255`, a colour such as `#0000ff` or `blue`, or `any`."""
     if text.isdecimal():
         return int(text)
-    return int(_colour_codes(np.array(ImageColor.getcolor(text, "RGBA"))))
+    if text.lower() == "any":
+        return ANY
+    return int(_colour_codes(np.array(ImageColor.getcolor(text, "RGB"))))
 
 
 def name_code(code: int) -> str:
-    return f"#{code - _COLOUR:06x}" if code >= _COLOUR else str(code)
+    if code == ANY:
+        return "any value but 0"
+    return f"#{code - COLOUR:06x}" if code >= COLOUR else str(code)
 
 
 def read_codes(path: Path) -> np.ndarray:
     with opened(path) as stored:
-        picture = ImageOps.exif_transpose(stored)
-        if picture.mode in ("L", "F") or picture.mode.startswith("I"):
-            codes = np.rint(np.asarray(picture)).astype(np.int32)
-        else:
-            codes = _colour_codes(np.asarray(picture.convert("RGBA")))
-        if picture.mode == "P" and _indices_are_labels(picture, codes):
-            codes = np.asarray(picture).astype(np.int32)
-    return codes if len(np.unique(codes)) <= MOST_CODES else _sharpen(codes)
+        codes = _codes_of(ImageOps.exif_transpose(stored))
+        if _shown_inverted(stored):
+            codes = 255 - codes
+        if isinstance(stored, JpegImagePlugin.JpegImageFile):
+            # The step to which a block's mean is rounded. Fainter labels come out as blocks.
+            return _sharpened(codes, faintest=stored.quantization[0][0] / 4)
+    return _sharpened(codes) if _is_smoothed(codes) else codes
+
+
+def _shown_inverted(picture: Image.Image) -> bool:
+    """Pillow gives such a TIFF as it is shown, but a mask's labels are the values as stored."""
+    return (
+        isinstance(picture, TiffImagePlugin.TiffImageFile)
+        and picture.mode in ("1", "L")
+        and picture.tag_v2.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == _MIN_IS_WHITE
+    )
+
+
+def _codes_of(picture: Image.Image) -> np.ndarray:
+    if picture.mode in ("L", "F") or picture.mode.startswith("I"):
+        return np.rint(np.nan_to_num(np.asarray(picture))).astype(np.int32)
+    rgba = np.asarray(picture.convert("RGBA"))
+    codes, painted = _colour_codes(rgba[..., :3]), rgba[..., 3] > rgba[..., 3].max() // 2
+    if not painted.all() and frame_of(painted).mean() < 0.5:
+        codes[codes == 0] = 255  # On a transparent ground, black is paint too.
+    codes *= painted
+    if picture.mode == "P" and _indices_are_labels(picture, codes):
+        return np.asarray(picture).astype(np.int32)
+    return codes
 
 
 def _indices_are_labels(picture: Image.Image, codes: np.ndarray) -> bool:
     """Optimisers renumber palettes, so colours are trusted unless they hide the labels."""
+    if picture.getpalette() == _INVERTED_GREYS:
+        return True
     indices, colours = np.unique(np.asarray(picture)), set(np.unique(codes).tolist())
-    if indices.max() > 2 or colours >= _HERLEV_INSIDE:
+    if indices.max() > 2 or colours >= HERLEV_INSIDE:
         return False
     return len(colours) < len(indices) or (indices[0] == 0 and 0 not in colours)
 
 
-def _sharpen(codes: np.ndarray) -> np.ndarray:
-    """Undo JPEG noise or smoothed edges in a black and white mask."""
-    between = ((codes > 63) & (codes < 192)).astype(np.uint8)
-    if not 192 <= codes.max() <= 255 or cv2.erode(between, np.ones((4, 4), np.uint8)).any():
+def _is_smoothed(codes: np.ndarray) -> bool:
+    """Whether many codes only blend others along an edge, and fill no patch of their own."""
+    marked = np.setdiff1d(sums_by_code(codes)[0], [0])
+    if len(marked) < 3 or set(marked.tolist()) >= HERLEV_INSIDE:
+        return False
+    flat = ndimage.minimum_filter(codes, 3) == ndimage.maximum_filter(codes, 3)
+    solid = np.setdiff1d(codes[flat], [0])
+    if len(marked) >= MOST_CODES:
+        return len(solid) < len(marked) / 2
+    return solid.tolist() == [marked[-1]] and marked[-1] > MOST_CODES
+
+
+def _brightness(codes: np.ndarray) -> np.ndarray:
+    luma = 0.299 * (codes >> 16 & 255) + 0.587 * (codes >> 8 & 255) + 0.114 * (codes & 255)
+    return np.where(codes >= COLOUR, luma, codes).astype(np.float32)
+
+
+def _sharpened(codes: np.ndarray, faintest: float = 0) -> np.ndarray:
+    """Undo JPEG noise or smoothed edges in a mask of one value on black."""
+    values = _brightness(codes)
+    calm = cv2.medianBlur(values, 3)
+    if not calm.any():
+        return np.zeros_like(codes)
+    # Where the labels are 0 and 1, a stray 2 is as large as the contrast. It fills no patch.
+    top = float(cv2.erode(calm, np.ones((3, 3), np.uint8)).max() or calm.max())
+    inside = values > top / 2
+    if top < faintest or _has_third_level(calm, top):
         raise InputError(
-            f"it has {len(np.unique(codes))} different values, so it does not mark plain regions. "
+            "JPEG noise or smoothed edges make its regions uncertain. "
             "Export it as PNG, without smoothing."
         )
-    return np.where(codes > 127, 255, 0)
+    found, counts = np.unique(codes[inside], return_counts=True)
+    code = found[counts.argmax()]
+    return np.where(inside, 255 if 192 <= code <= 255 else code, 0)
+
+
+def _has_third_level(values: np.ndarray, top: float) -> bool:
+    noise = _NOISE * top
+    flat = ndimage.morphological_gradient(values, 3) < noise
+    between = flat & (values > noise) & (values < top - noise)
+    faint = (values > values.min()) & (values <= noise)
+    return bool(
+        cv2.erode(between.astype(np.uint8), np.ones((2, 2), np.uint8), borderValue=(0,)).any()
+        or cv2.erode(faint.astype(np.uint8), _WIDE, borderValue=(0,)).any()
+    )
 
 
 def apply_legend(codes: np.ndarray, legend: Legend) -> np.ndarray:
     mask = np.zeros(codes.shape, np.uint8)
     for region, members in enumerate(legend, start=1):
-        mask[np.isin(codes, members)] = region
+        mask[codes != 0 if ANY in members else np.isin(codes, members)] = region
     return mask
-
-
-@dataclass
-class MaskCensus:
-    """Where each code lies, summed over a dataset's masks: enough to tell what it marks."""
-
-    area: Counter[int] = field(default_factory=Counter)
-    frame: Counter[int] = field(default_factory=Counter)
-    beside_background: Counter[int] = field(default_factory=Counter)
-    most_in_one_mask: int = 0
-
-    def add(self, codes: np.ndarray) -> None:
-        frame = np.concatenate([codes[0], codes[-1], codes[:, 0], codes[:, -1]])
-        background = np.pad(codes == 0, 1, constant_values=True).astype(np.uint8)
-        beside = cv2.dilate(background, np.ones((3, 3), np.uint8))[1:-1, 1:-1] > 0
-        area = _shares(codes)
-        self.area.update(area)
-        self.frame.update(_shares(frame))
-        self.beside_background.update(_shares(codes[beside & (codes != 0)]))
-        self.most_in_one_mask = max(self.most_in_one_mask, len(area.keys() - {0}))
-
-    def legend(self, given: Legend | None = None) -> Legend:
-        """The `given` legend if the masks bear it out, or else the one that they suggest."""
-        legend = given or self._suggested()
-        if legend and all(self.area.keys() & set(codes) for codes in legend):
-            return legend
-        found = ", ".join(name_code(code) for code in sorted(self.area)[: 2 * MOST_CODES])
-        raise InputError(
-            f"The masks hold the values {found}, and it is unclear which mark the cell. Say so "
-            "with --data.mask_values CYTOPLASM,NUCLEUS, or with one value for the whole cell."
-        )
-
-    def _suggested(self) -> Legend | None:
-        marked = sorted(self.area.keys() - {0})
-        if _HERLEV_INSIDE <= set(marked) <= _HERLEV_INSIDE | _HERLEV_OUTSIDE:
-            return HERLEV_LEGEND
-        black_is_outside = self.frame[0] >= self.area[0] > 0
-        if black_is_outside and self.most_in_one_mask == 1:
-            return (tuple(marked),)
-        if black_is_outside and len(marked) == 2:
-            inner, outer = sorted(marked, key=lambda code: self.beside_background[code])
-            if self.beside_background[inner] < self.beside_background[outer] / 3:
-                return ((outer,), (inner,))
-        return LABEL_LEGEND if marked == [1, 2] and self.most_in_one_mask == 2 else None
-
-
-def _shares(codes: np.ndarray) -> dict[int, float]:
-    values, counts = np.unique(codes, return_counts=True)
-    return dict(zip(values.tolist(), (counts / max(1, codes.size)).tolist(), strict=True))
 
 
 def fill_contours(paths: list[Path], shape: tuple[int, ...]) -> np.ndarray:

@@ -17,7 +17,7 @@ from cervai.reporting.audit_page import write_audit_page
 def audit_to_folder(path: Path, options: DataOptions, out: Path) -> dict[str, Any]:
     table = read_table(path, options)
     with staged(out, path) as work:
-        found = survey(table)
+        found = survey(table, microns=options.microns)
         report = audit(found)
         write_json(work / "audit.json", report)
         write_errors(work, found.table.left_out)

@@ -13,6 +13,7 @@ from cervai.reporting.pages import write_page
 
 MOST_SHOWN = 60
 COPIES_SHOWN = 8
+MASKS_SHOWN = 18
 
 
 def write_audit_page(folder: Path, audit: dict[str, Any], table: SampleTable) -> None:
@@ -25,6 +26,12 @@ def write_audit_page(folder: Path, audit: dict[str, Any], table: SampleTable) ->
 
     def gallery(images: list[dict[str, Any]]) -> list[Example]:
         return [Example(e["image"], caption(e), picture(e["image"])) for e in images[:COPIES_SHOWN]]
+
+    def problems(key: str) -> list[Example]:
+        return [
+            Example(p["image"], p["message"], picture(p["image"]) if p["image"] in readable else [])
+            for p in audit[key][:MOST_SHOWN]
+        ]
 
     sets = audit["duplicates"]
     readable = set(table.rows["image"])
@@ -39,14 +46,26 @@ def write_audit_page(folder: Path, audit: dict[str, Any], table: SampleTable) ->
         group_sizes=pd.Series(audit["groups"]).sort_values(ascending=False, kind="stable"),
         specimens=[
             Example(row["image"], row["label"], [thumbnail(image)])
-            for row, image in zip(firsts.rows.to_dict("records"), firsts.images(), strict=True)
+            for row, image in zip(
+                firsts.rows.to_dict("records"), firsts.images(mirror=False), strict=True
+            )
         ],
         conflicts=[
             gallery(conflict["images"]) for conflict in audit["label_conflicts"][:MOST_SHOWN]
         ],
         copies=[(each["identical"], gallery(each["images"])) for each in sets[:MOST_SHOWN]],
-        masks=[
-            Example(p["image"], p["message"], picture(p["image"]) if p["image"] in readable else [])
-            for p in audit["mask_problems"][:MOST_SHOWN]
-        ],
+        faults=problems("faults"),
+        masks=_outlined_masks(table) if audit["mask_values"] else [],
+        mask_problems=problems("mask_problems"),
     )
+
+
+def _outlined_masks(table: SampleTable) -> list[Example]:
+    """Some of each class, evenly spread over those whose masks could be read."""
+    rows = table.rows.dropna(subset="mask_digest").sort_values("label", kind="stable")
+    classes = rows.groupby("label")
+    each = max(1, MASKS_SHOWN // classes.ngroups)
+    step = (classes["label"].transform("size") / each).clip(lower=1)
+    shown = table.with_rows(rows[classes.cumcount() % step < 1].head(MOST_SHOWN))
+    pairs = zip(shown.rows.to_dict("records"), shown.images_and_masks(mirror=False), strict=True)
+    return [Example(row["mask"], row["label"], [thumbnail(*pair)]) for row, pair in pairs]

@@ -43,7 +43,10 @@ def test_bad_settings_stop_before_training(demo, tmp_path, refused, name, extra,
         (lambda data: shutil.rmtree(data), ["There is no folder"]),
         (lambda data: (data / "masks" / IMAGE).unlink(), [IMAGE, "no mask"]),
         (lambda data: save(data / "masks" / IMAGE, cell(0)[1][:50, :60]), [IMAGE, "mask is 60×50"]),
-        (lambda data: (data / "images" / IMAGE).write_text("?"), [IMAGE, "not a readable"]),
+        (
+            lambda data: [path.write_text("?") for path in data.glob("images/LSIL/*")],
+            [IMAGE, "20 of 60 files cannot be read"],
+        ),
         (lambda data: shutil.rmtree(data / "masks"), ["--segmenter.data"]),
     ],
 )

@@ -70,3 +70,17 @@ def test_copies_that_differ_only_in_the_score_behind_the_label_conflict(tmp_path
     assert [each["labels"] for each in conflict["images"]] == [
         {"label": "low", "score": score} for score in "13"
     ]
+
+
+def test_the_audit_states_and_shows_how_it_read_the_masks(tmp_path, capsys):
+    for seed, label in enumerate(["LSIL", "NILM"] * 3):
+        image, mask = cell(seed, label)
+        save(tmp_path / f"data/{label}/{seed}.png", image)
+        save(tmp_path / f"data/{label}/{seed}_masks.tif", np.uint8([0, 255, 128])[mask])
+    save(tmp_path / "data/NILM/stray_masks.tif", mask)
+    report = audited(tmp_path / "data", tmp_path / "out")
+    assert sum(counts["samples"] for counts in report["classes"].values()) == 6
+    assert report["mask_values"] == {"background": "0", "cytoplasm": "255", "nucleus": "128"}
+    assert "cytoplasm is 255; nucleus is 128" in " ".join(capsys.readouterr().out.split())
+    assert (tmp_path / "out/report.html").read_text().count('_masks.tif">') == 6
+    assert list(pd.read_csv(tmp_path / "out/errors.csv")["image"]) == ["NILM/stray_masks.tif"]

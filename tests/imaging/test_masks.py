@@ -1,18 +1,34 @@
+import cv2
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
+from scipy import ndimage
 
 from cervai.errors import InputError
-from cervai.imaging.masks import MaskCensus, apply_legend, fill_contours, read_codes
+from cervai.imaging.legend import MaskCensus
+from cervai.imaging.masks import apply_legend, fill_contours, read_codes
 from tests.helpers import cell, save
 
 MASK = cell(1)[1]
+CELL = MASK > 0
+RING = ndimage.binary_dilation(CELL, iterations=2) & ~CELL
 
 
-def decoded(path):
-    codes, census = read_codes(path), MaskCensus()
-    census.add(codes)
-    return apply_legend(codes, census.legend())
+def decoded(path, *others):
+    """The first mask, as it is read in a dataset with the others."""
+    census = MaskCensus()
+    for each in (path, *others):
+        census.add(read_codes(each))
+    return apply_legend(read_codes(path), census.legend())
+
+
+def discs(count):
+    """Instance labels, of several sizes. Some touch."""
+    labels = np.zeros((120, 160), np.uint16)
+    for n in range(count):
+        cv2.circle(labels, (24 + 34 * (n % 4), 22 + 38 * (n // 4)), 18 if n % 4 else 4, n + 1, -1)
+    return labels
 
 
 @pytest.mark.parametrize(
@@ -52,11 +68,90 @@ def test_palette_masks_keep_their_labels(tmp_path, indices, palette):
     assert np.array_equal(decoded(tmp_path / "m.png"), MASK)
 
 
-def test_jpeg_noise_is_no_region(tmp_path):
-    path = save(tmp_path / "m.jpg", np.uint8([0, 255, 255])[MASK])
-    assert np.array_equal(decoded(path), MASK > 0)
+@pytest.mark.parametrize(("inside", "quality"), [(255, 75), (255, 30), (128, 90), (1, 95)])
+def test_jpeg_noise_is_no_region(tmp_path, inside, quality):
+    masks = [cell(seed)[1] > 0 for seed in range(6)]
+    paths = [
+        save(tmp_path / f"{n}.jpg", np.uint8(inside * mask), quality=quality)
+        for n, mask in enumerate(masks)
+    ]
+    found = decoded(*paths)
+    assert found.max() == 1
+    assert (found != masks[0]).mean() <= (0.005 if inside == 1 else 0)
+
+
+@pytest.mark.parametrize(
+    ("values", "quality"),
+    [([0, 255, 128], 75), ([0, 50, 255], 95), ([0, 1, 2], 95), ([0, 1, 255], 95), ([0, 1, 1], 30)],
+)
+def test_a_jpeg_that_would_lose_a_region_is_refused(tmp_path, values, quality):
     with pytest.raises(InputError, match="Export it as PNG"):
-        decoded(save(tmp_path / "three.jpg", np.uint8([0, 255, 128])[MASK]))
+        decoded(save(tmp_path / "m.jpg", np.uint8(values)[MASK], quality=quality))
+
+
+@pytest.mark.parametrize("finer", [2, 8])
+def test_smoothed_edges_are_no_region(tmp_path, finer):
+    large = np.zeros((64 * finer, 64 * finer), np.uint8)
+    cv2.circle(large, (32 * finer, 32 * finer), 20 * finer, 255, -1)
+    smooth = cv2.resize(large, (64, 64), interpolation=cv2.INTER_AREA)
+    assert np.array_equal(decoded(save(tmp_path / "m.png", smooth)), smooth > 127)
+
+
+@pytest.mark.parametrize("regions", [CELL, MASK])
+@pytest.mark.parametrize("palette", [None, [0, 0, 0, 128, 0, 0, 0, 128, 0] + [224, 224, 192] * 253])
+def test_a_void_border_is_background(tmp_path, regions, palette):
+    picture = Image.fromarray(np.uint8(regions + 255 * RING))
+    if palette:
+        picture.putpalette(palette)
+    picture.save(tmp_path / "m.png")
+    assert np.array_equal(decoded(tmp_path / "m.png"), regions)
+
+
+@pytest.mark.parametrize(
+    "pixels",
+    [
+        255 * CELL + 128 * RING,
+        255 * RING,
+        CELL + (np.arange(CELL.size) % 997 == 0).reshape(CELL.shape) * CELL,
+    ],
+    ids=["rim", "outline", "specks"],
+)
+def test_rims_outlines_and_specks_are_asked_about(tmp_path, pixels):
+    with pytest.raises(InputError, match="mask_values"):
+        decoded(save(tmp_path / "m.png", np.uint8(pixels)))
+
+
+@pytest.mark.parametrize("photometric", ["minisblack", "miniswhite"])
+@pytest.mark.parametrize("inside", [True, np.uint8(255), np.uint16(40_000), np.float32(1)])
+def test_a_tiff_is_read_by_its_stored_values(tmp_path, photometric, inside):
+    tifffile.imwrite(tmp_path / "m.tif", CELL * inside, photometric=photometric)
+    assert np.array_equal(decoded(tmp_path / "m.tif"), CELL)
+
+
+def test_an_inverted_lookup_table_is_only_for_show(tmp_path):
+    picture = Image.fromarray(np.uint8(255 * CELL))
+    picture.putpalette([level for level in range(255, -1, -1) for _ in "RGB"])
+    picture.save(tmp_path / "m.png")
+    assert np.array_equal(read_codes(tmp_path / "m.png"), 255 * CELL)
+
+
+@pytest.mark.parametrize("paint", [(0, 0, 0, 255), (255, 0, 0, 90), (0, 255)])
+def test_paint_on_a_transparent_ground_is_the_cell(tmp_path, paint):
+    pixels = np.uint8([(*paint[:-1], 0), paint, paint])[MASK]
+    assert np.array_equal(decoded(save(tmp_path / "m.png", pixels)), CELL)
+
+
+@pytest.mark.parametrize("counts", [[12], [2], [2, 1, 1, 1], [1, 3, 7]])
+def test_instance_labels_are_all_cells(tmp_path, counts):
+    paths = [save(tmp_path / f"{n}.png", discs(count)) for n, count in enumerate(counts)]
+    assert np.array_equal(decoded(*paths), discs(counts[0]) > 0)
+
+
+def test_a_third_region_is_no_instance(tmp_path):
+    pixels = MASK.copy()
+    pixels[:8, :8] = 3
+    with pytest.raises(InputError, match="0, 1, 2, 3"):
+        decoded(save(tmp_path / "m.png", pixels))
 
 
 @pytest.mark.parametrize("values", [[255, 0, 0], [50, 100, 150]])
