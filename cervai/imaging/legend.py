@@ -71,6 +71,8 @@ class MaskCensus:
 
     def legend(self, given: Legend | None = None) -> Legend:
         """The `given` legend if the masks bear it out, or else the one that they suggest."""
+        if self.area.keys() == {0}:
+            raise InputError("They are all empty. Export them again, as PNG.")
         legend = given or self._suggested()
         if legend and set(apply_legend(self._codes(), legend)) >= set(range(1, len(legend) + 1)):
             return legend
@@ -101,8 +103,6 @@ class MaskCensus:
         marked = self.area.keys() - {0}
         if HERLEV_INSIDE <= marked <= HERLEV_INSIDE | _HERLEV_OUTSIDE:
             return HERLEV_LEGEND
-        if not marked:
-            return None
         black_is_outside = self.frame[0] >= self.area[0] > 0
         if black_is_outside and not self.with_several_codes:
             whole = tuple(sorted(marked)) if len(marked) <= MOST_CODES else (ANY,)

@@ -13,6 +13,8 @@ Look = Literal["photograph", "flat", "labels"]
 
 SAMPLED_SIDE = 96
 FEW_COLOURS = 16
+# In a flat patch, at least this share of the pixels equal their neighbour.
+FLAT = 0.7
 # JPEG noise around a flat value, in grey levels.
 NOISE = 8
 # Below this grey level the ground is dark, and cells are brighter than it.
@@ -33,12 +35,15 @@ def look_of(image: np.ndarray) -> Look:
     marked = sample.any(axis=-1)
     if not marked.any():
         return "flat"
-    if marked.mean() < 0.8 and (same[marked].mean() > 0.7 or _is_noisy_mask(sample)):
+    if marked.mean() < 0.8 and (same[marked].mean() > FLAT or _is_noisy_mask(sample)):
         return "labels"
-    colours = len(np.unique(sample.astype(np.int32) @ [1 << 16, 1 << 8, 1]))
-    # One colour alone is blank glass, and so are a few that hardly differ.
-    contrast = np.ptp(sample) > NOISE or sample.max() <= NOISE
-    return "flat" if 1 < colours <= FEW_COLOURS and contrast and same.mean() > 0.7 else "photograph"
+    colours = sample.astype(np.int32) @ [1 << 16, 1 << 8, 1]
+    found, counts = np.unique(colours, return_counts=True)
+    # Blank glass has a few colours too, but they hardly differ, or only in specks.
+    if len(found) > FEW_COLOURS or np.ptp(sample, axis=(0, 1)).max() <= 3 * NOISE < sample.max():
+        return "photograph"
+    patches = same[colours != found[counts.argmax()]]
+    return "flat" if not patches.size or patches.mean() > FLAT else "photograph"
 
 
 def _is_noisy_mask(sample: np.ndarray) -> bool:

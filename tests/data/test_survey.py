@@ -95,6 +95,13 @@ def test_cells_cut_out_on_a_flat_ground_are_photographs(tmp_path, ground):
     assert len(usable(with_masks(tmp_path, pairs)).table.rows) == 4
 
 
+def test_blank_glass_is_a_photograph(tmp_path):
+    glass = np.full((96, 96, 3), (240, 222, 236), np.uint8)
+    glass[:40] += 2
+    save(save_cells(tmp_path, NAMES) / "glass.png", glass)
+    assert not survey(table_of(tmp_path, [*NAMES, "glass.png"])).problems
+
+
 @pytest.mark.parametrize("tag", [2, 3, 6, 8])
 @pytest.mark.parametrize("drawn_upright", [False, True])
 def test_a_mask_lies_on_its_cell_whichever_way_up_it_was_drawn(tmp_path, tag, drawn_upright):

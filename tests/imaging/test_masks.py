@@ -13,6 +13,7 @@ from tests.helpers import cell, save
 MASK = cell(1)[1]
 CELL = MASK > 0
 RING = ndimage.binary_dilation(CELL, iterations=2) & ~CELL
+SPECKS = np.random.default_rng(0).random(CELL.shape) < 0.001
 
 
 def decoded(path, *others):
@@ -82,7 +83,7 @@ def test_jpeg_noise_is_no_region(tmp_path, inside, quality):
 
 @pytest.mark.parametrize(
     ("values", "quality"),
-    [([0, 255, 128], 75), ([0, 50, 255], 95), ([0, 1, 2], 95), ([0, 1, 255], 95), ([0, 1, 1], 30)],
+    [([0, 255, 128], 75), ([0, 50, 255], 95), ([0, 1, 2], 95), ([0, 1, 255], 95), ([0, 3, 3], 30)],
 )
 def test_a_jpeg_that_would_lose_a_region_is_refused(tmp_path, values, quality):
     with pytest.raises(InputError, match="Export it as PNG"):
@@ -112,7 +113,7 @@ def test_a_void_border_is_background(tmp_path, regions, palette):
     [
         255 * CELL + 128 * RING,
         255 * RING,
-        CELL + (np.arange(CELL.size) % 997 == 0).reshape(CELL.shape) * CELL,
+        CELL * (1 + SPECKS),
     ],
     ids=["rim", "outline", "specks"],
 )
