@@ -20,6 +20,7 @@ class DataOptions(Options):
     y_column: str | None = None
     group_column: str | None = None
     group_pattern: str | None = None
+    group_ignore: Names = ()
     given_split: Literal["keep", "ignore"] = "keep"
     masks: Path | None = None
     mask_values: Names | None = Field(default=None, min_length=1, max_length=2)

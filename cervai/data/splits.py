@@ -10,11 +10,11 @@ import pandas as pd
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold
 
 from cervai.data import sheets
+from cervai.data.grouping.choice import FEWEST_GROUPS
 from cervai.data.groups import join_groups
 from cervai.data.table import SampleTable
 from cervai.errors import InputError, listing
 
-FEWEST_GROUPS = 3
 ROLES = ("train", "val", "test")
 
 
@@ -63,6 +63,15 @@ def thin_classes(rows: pd.DataFrame) -> list[str]:
     return list(counts.index[counts < FEWEST_GROUPS])
 
 
+def _about_groups(table: SampleTable) -> str:
+    if not table.grouping:
+        return ""
+    return (
+        f" The samples are grouped by {table.grouping}. If that does not tell who they came from, "
+        "set it aside with --data.group_ignore (docs/groups.md)."
+    )
+
+
 def crossings(rows: pd.DataFrame) -> list[str]:
     """A line for each group that has rows in more than one role."""
     sides = rows.sort_values("picture", key=lambda p: ~p.duplicated(keep=False), kind="stable")
@@ -87,7 +96,7 @@ def make_split(table: SampleTable, folds: int = 1, seed: int = 0, shares: Shares
         raise InputError(
             f"These classes have under {FEWEST_GROUPS} groups, too few to train, validate and "
             f"test on different ones: {', '.join(thin)}. Add data, or merge or drop them with "
-            "--data.labels '{NAME: drop}'."
+            f"--data.labels '{{NAME: drop}}'.{_about_groups(table)}"
         )
     if folds > rows["group"].nunique():
         raise InputError(f"There are only {rows['group'].nunique()} groups. Use fewer --folds.")
@@ -132,7 +141,7 @@ def _completed(split: Split, seed: int, shares: Shares) -> Split:
             raise InputError(
                 "The given split leaks: these groups, or copies of one image, lie on both sides. "
                 "Move each to one side, or split afresh (--data.given_split ignore, and no "
-                f"--split):{listing(crossed)}"
+                f"--split).{_about_groups(split.table)}{listing(crossed)}"
             )
         for role in ("test", "val"):
             if not (roles[fold] == role).any():

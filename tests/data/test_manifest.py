@@ -7,8 +7,8 @@ from cervai.data.options import DataOptions
 from cervai.data.readers import read_table
 from cervai.errors import InputError
 
-CLEAN = "image,label,group\na/1.png,NA,007\na/2.png,null,7\nb/é 3.png,NA,1e3\n"
-SAMPLES = [["a/1.png", "NA", "007"], ["a/2.png", "null", "7"], ["b/é 3.png", "NA", "1e3"]]
+CLEAN = "image,label,group\na/1.png,NA,007\na/2.png,null,8\nb/é 3.png,NA,1e3\n"
+SAMPLES = [["a/1.png", "NA", "007"], ["a/2.png", "null", "8"], ["b/é 3.png", "NA", "1e3"]]
 
 
 def samples(tmp_path, text, columns=("image", "label", "group"), encoding="utf-8", **options):
@@ -48,7 +48,7 @@ def test_workbook_with_a_title_and_a_second_sheet(tmp_path):
         [],
         ["Image", "Label", "Group"],
         SAMPLES[0],
-        ["a/2.png", "null", 7],
+        ["a/2.png", "null", 8],
         SAMPLES[2],
     ):
         sheet.append(row)
@@ -131,7 +131,7 @@ def test_an_open_quote_does_not_swallow_the_rows_below(tmp_path):
 
 def test_a_group_column_never_parts_a_patient(tmp_path):
     text = "image,label,group,patient\n1.png,a,A,p1\n2.png,a,B,p1\n3.png,a,C,p2\n"
-    assert samples(tmp_path, text, ["group"]) == [["A"], ["A"], ["C"]]
+    assert samples(tmp_path, text, ["group"]) == [["p1"], ["p1"], ["p2"]]
 
 
 def test_train_and_test_folders_hold_under_a_manifest(tmp_path):

@@ -137,7 +137,7 @@ def test_an_image_never_gets_the_mask_of_a_namesake(tmp_path):
 def test_groups_from_subfolders_or_a_pattern(tmp_path):
     save_cells(tmp_path, ["LSIL/anna/s1_a.png", "NILM/anna/S2_b.png", "NILM/bo/s2_c.png"])
     assert column(read(tmp_path), "group") == ["anna", "anna", "bo"]
-    assert column(read(tmp_path, group_pattern="^(.+?)_"), "group") == ["s1", "s2", "s2"]
+    assert column(read(tmp_path, group_pattern="^(.+?)_"), "group") == ["s1", "s1", "s1"]
     with pytest.raises(InputError, match=r"S2_b\.png"):
         read(tmp_path, group_pattern=r"s\d")
 

@@ -7,7 +7,9 @@ from pathlib import Path, PurePosixPath
 import pandas as pd
 
 from cervai.data import sheets
-from cervai.data.groups import join_groups
+from cervai.data.grouping.clues import Kind, same_ids
+from cervai.data.grouping.columns import kinds_of, require_ids
+from cervai.data.groups import OWN_LABEL
 from cervai.data.options import DataOptions
 from cervai.data.readers.common import Source
 from cervai.data.table import EXTRA, SampleTable, identity_columns
@@ -15,54 +17,28 @@ from cervai.errors import InputError, listing
 
 NAME = "Manifest"
 REQUIRED = ("image", "label")
-# Widest first: a patient has several slides, and a slide several fields.
-GROUP_COLUMNS = [
-    name + ending
-    for name in ("group", "patient", "subject", "case", "slide")
-    for ending in ("", "_id", "id", "_no", "_number")
-]
 
 
 def read_file(path: Path, options: DataOptions) -> SampleTable:
     sheet = sheets.read_samples(path, options, REQUIRED)
-    rows = sheet.filter(["image", "label", "mask", "x", "y"]).assign(group=sheet["image"])
+    rows = sheet.filter(["image", "label", "mask", "x", "y"])
     if "extracted" in sheet and "x" in rows:
         rows["extracted"] = sheet["extracted"].str.lower() == "true"
-    notes = []
-    if column := _group_column(path, sheet, options):
-        sheets.require_filled(path, sheet, [column])
-        # "P1" and "p1" are one patient; merging wrongly would be harmless, splitting would leak.
-        rows["group"] = sheet[column].groupby(sheet[column].str.casefold()).transform("first")
-        if column != "group":
-            notes.append(f"Groups come from the column {column}.")
-    if column == "group" and options.group_column is None:
-        # "Group" may mean a study arm or a batch, so it must not part a patient.
-        for name in (name for name in sheet if name.startswith(("patient", "subject"))):
-            if name in GROUP_COLUMNS:
-                people = sheet[name].str.casefold().where(sheet[name] != "", sheet["image"])
-                rows["group"] = join_groups(rows["group"], people)
     if options.given_split == "keep":
         for name in sheet.columns.intersection(["role", "split"]):
             rows["role"] = sheets.roles(path, sheet[name])
-    rows = rows.drop_duplicates()
-    if repeats := len(sheet) - len(rows):
-        notes.append(f"{repeats:,} repeated rows are counted once.")
+    extras = sheet.drop(columns=[*rows, "role", "split"], errors="ignore")
+    require_ids(path, extras, options)
+    ids = [same_ids(extras[n]) for n, k in kinds_of(extras, options).items() if k != Kind.UNCLEAR]
+    rows = rows[~pd.concat([rows, *ids], axis=1).duplicated()]
+    repeats = len(sheet) - len(rows)
+    notes = (f"{repeats:,} repeated rows are counted once.",) if repeats else ()
     twice = rows[rows.duplicated(identity_columns(rows), keep=False)]
     if len(twice):
         lines = (f"row {row}: {image}" for row, image in twice["image"].items())
         raise InputError(f"{path} describes an image in two ways. Keep one row:{listing(lines)}")
-    extras = sheet.drop(columns=[*rows, *GROUP_COLUMNS, column, "role", "split"], errors="ignore")
-    rows = rows.join(extras.add_prefix(EXTRA))
-    return SampleTable(NAME, path.parent, rows, notes=tuple(notes))
-
-
-def _group_column(path: Path, sheet: pd.DataFrame, options: DataOptions) -> str | None:
-    if options.group_column is None:
-        return next((name for name in GROUP_COLUMNS if name in sheet), None)
-    name = sheets.column_name(options.group_column)
-    if name not in sheet:
-        raise InputError(f"{path} has no filled column {name}. It has: {', '.join(sheet.columns)}.")
-    return name
+    rows = rows.assign(group=rows["image"], **{OWN_LABEL: rows["label"]})
+    return SampleTable(NAME, path.parent, rows.join(extras.add_prefix(EXTRA)), notes=notes)
 
 
 def candidates(source: Source) -> list[PurePosixPath]:
@@ -92,10 +68,4 @@ def read(source: Source) -> SampleTable | None:
     rows = table.rows.copy()
     for name in rows.columns.intersection(["image", "mask"]):
         rows[name] = [entry and str(path.parent / PurePosixPath(entry)) for entry in rows[name]]
-    table = replace(table, root=source.root, rows=rows)
-    if unlisted := set(map(str, source.images)) - {*rows["image"], *rows.get("mask", ())}:
-        return table.with_note(
-            f"{len(unlisted):,} images that {path} does not list are left out, "
-            f"such as {min(unlisted)}."
-        )
-    return table
+    return replace(table, root=source.root, rows=rows.assign(group=rows["image"]))

@@ -1,0 +1,1 @@
+"""The clues to who a sample came from. `cervai.data.groups` joins them."""

@@ -1,0 +1,99 @@
+"""Clues in a manifest's columns, known by their names."""
+
+import re
+from pathlib import Path
+
+import pandas as pd
+
+from cervai.data import sheets
+from cervai.data.grouping.clues import Clue, Kind, Place, same_id
+from cervai.data.options import DataOptions
+from cervai.errors import InputError
+
+_SUBJECTS = {
+    Kind.PATIENT: "patient|patientin|patiente|paciente|paziente|pacjent|pat|pt|pid|subject|subj|"
+    "participant|person|individual|woman|donor|client|proband|mrn|medicalrecord|nhs|chart|"
+    "(?:hospital|record)(?=n)",
+    Kind.CASE: "case|caso|fall|accession|acc|specimen|sample|muestra|amostra|probe|biopsy|"
+    "(?:exam|examination|encounter|study|lab|cytology|pathology|requisition)(?=id|n|uid|instance)",
+    Kind.SLIDE: "slide|wsi|smear|lamina|lame|vetrino|objekttrager|praparat|barcode|"
+    "(?:scan|block|vial)(?=id|n)",
+}
+_BEFORE = (
+    "anon|anonymous|anonymi[sz]ed|pseudo|pseudonymi[sz]ed|deid|deidentified|hashed|unique|source|"
+    "src|orig|original|parent|study|hospital|lab|lis|local|internal|external|glass|whole|pap|"
+    "de|del|do|da|du|of|the"
+)
+_ID = (
+    "id|ids|uid|uuid|identifier|identification|ident|no|nr|num|number|nummer|numero|n|code|codigo|"
+    "name|nom|nombre|nome|key|ref|reference|index|idx|hash|pseudonym|barcode|accession|mrn|"
+    "file|filename|path|instance|submitter|record|full"
+)
+_NAMED = {
+    kind: re.compile(rf"(?:{_BEFORE}|{_ID}){{0,3}}(?:{words})s?(?:{_BEFORE}|{_ID}|\d){{0,3}}")
+    for kind, words in _SUBJECTS.items()
+}
+_GROUP = re.compile(rf"groups?(?:{_ID})?")
+_LIKELY = re.compile(
+    r"patient|subject|specimen|accession|slide|mrn|^case|^(?:id|(?:last|sur)?name)$"
+)
+_ATTRIBUTE = re.compile(
+    r"(?<!im)age|sex|gender|birth|dob|date|year|time|quality|type|status|count|size|width|height|"
+    r"weight|bmi|score|grade|label|class|diagnos|dx|result|stain|adequa|note|comment|history|hpv|"
+    r"site|area|level|mpp|magnif|scanner|prep|method|race|ethnic|smok|parity|categor|[xy]$|^n(?!a)"
+)
+_PLACEHOLDERS = frozenset({"na", "nan", "none", "null", "unknown", "missing", "-", "?"})
+
+
+def _kind(column: str) -> Kind | None:
+    name = re.sub(r"[^a-z\d]", "", same_id(column))
+    if _GROUP.fullmatch(name):
+        return Kind.GROUP
+    for kind, pattern in _NAMED.items():
+        if pattern.fullmatch(name):
+            return kind
+    return Kind.UNCLEAR if _LIKELY.search(name) and not _ATTRIBUTE.search(name) else None
+
+
+def kinds_of(sheet: pd.DataFrame, options: DataOptions) -> dict[str, Kind]:
+    """The columns that may tell who a sample came from."""
+    kinds = {name: kind for name in sheet.columns if (kind := _kind(name))}
+    if options.group_column:
+        name = sheets.column_name(options.group_column)
+        if name not in sheet:
+            raise InputError(
+                f"data.group_column needs a manifest with a filled column {name}. The further "
+                f"columns found are: {', '.join(sheet.columns) or 'none'}. "
+                "For file names, use data.group_pattern."
+            )
+        kinds[name] = Kind.PATIENT if kinds.get(name) is Kind.PATIENT else Kind.GIVEN
+    return kinds
+
+
+def require_ids(path: Path, sheet: pd.DataFrame, options: DataOptions) -> None:
+    """A row without the widest id could be anyone's, as under a spreadsheet's merged cells."""
+    ignored = set(map(sheets.column_name, options.group_ignore))
+    kinds = {name: kind for name, kind in kinds_of(sheet, options).items() if name not in ignored}
+    for widest in ((Kind.PATIENT, Kind.GIVEN, Kind.GROUP), (Kind.CASE,), (Kind.SLIDE,)):
+        if names := [name for name in kinds if kinds[name] in widest]:
+            if len(lacking := sheet.index[(sheet[names] == "").all(axis=1)]):
+                raise InputError(
+                    f"{path}, row {lacking[0]}: {names[0]} is empty. Fill it in, or remove the "
+                    f"row. If it does not tell who a sample came from, give "
+                    f"--data.group_ignore '{names[0]}'."
+                )
+            return
+
+
+def column_clues(sheet: pd.DataFrame, options: DataOptions) -> list[Clue]:
+    kinds = kinds_of(sheet, options)
+    cells = sheet[list(kinds)]
+    real = cells.map(lambda cell: cell.lower().replace("/", "") not in _PLACEHOLDERS)
+    # "Unknown" must not tie together rows that another column tells apart.
+    sure = [name for name in kinds if kinds[name] is not Kind.UNCLEAR]
+    known = (real & (cells != ""))[sure].any(axis=1)
+    return [
+        Clue(name, f"the column {name}", kind, Place.COLUMN, cells[name][filled])
+        for name, kind in kinds.items()
+        if (filled := (cells[name] != "") & (real[name] | ~known)).any()
+    ]
