@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 import pandas as pd
 
 from cervai.data.grouping.choice import Choice, choose, joined
-from cervai.data.grouping.clues import Clue, Kind, Place, same_ids
+from cervai.data.grouping.clues import OWN_LABEL, Clue, Kind, Place, same_ids
 from cervai.data.grouping.columns import column_clues
 from cervai.data.grouping.paths import path_clues
 from cervai.data.options import DataOptions
@@ -16,8 +16,6 @@ from cervai.data.sheets import column_name
 from cervai.data.table import EXTRA, SampleTable
 from cervai.errors import InputError, listing
 
-# A reader's column for the class as the dataset spells it, which `data.labels` may since rename.
-OWN_LABEL = "own_label"
 # Each row's best id, which still tells its patient once the group has a batch's name.
 KNOWN_AS = "known_as"
 NOT_GROUPED = (
@@ -46,7 +44,11 @@ def with_groups(table: SampleTable, options: DataOptions) -> SampleTable:
     rows = table.rows.reset_index(drop=True)
     found = list(_clues(rows, table.grouping, options))
     choice = choose(rows, _without_ignored(found, options.group_ignore))
-    used = [EXTRA + clue.key for clue in found if clue.kind is not Kind.UNCLEAR]
+    used = [
+        EXTRA + clue.key
+        for clue in found
+        if clue.place is Place.COLUMN and clue.kind is not Kind.UNCLEAR
+    ]
     rows = rows.drop(columns=[OWN_LABEL, *used], errors="ignore").assign(group=_names(choice))
     if choice.taken:
         best = _spelled_once(choice.taken[0]).reindex(rows.index).fillna(rows["group"])
@@ -58,7 +60,7 @@ def with_groups(table: SampleTable, options: DataOptions) -> SampleTable:
     elif grouping not in (table.grouping, "the column group"):
         table = table.with_note(f"The samples are grouped by {grouping}.")
     for clue in choice.passed_over:
-        table = table.with_note(f"They are not grouped by {clue}, which would be too coarse.")
+        table = table.with_note(f"Grouping by {clue.phrase} would leave no split.")
     return replace(table, rows=rows.set_axis(table.rows.index), grouping=grouping)
 
 
@@ -128,8 +130,8 @@ def _deciding(choice: Choice) -> list[Clue]:
 def _names(choice: Choice) -> pd.Series:
     """After the patient where one is known, so that the name is the same in another dataset."""
     patients = [c for c in choice.taken if c.kind is Kind.PATIENT and c.place is Place.COLUMN]
-    columns = [c for c in choice.taken if c.place is Place.COLUMN]
     groups = choice.groups
+    columns = [c for c in choice.taken if c.place is Place.COLUMN and c.count == groups.nunique()]
     names = pd.Series(index=groups.index, dtype="str")
     for clue in dict.fromkeys([*patients, *columns, *_deciding(choice), *choice.taken]):
         names = names.fillna(groups.map(_first_names(_spelled_once(clue), groups)))

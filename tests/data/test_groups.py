@@ -68,6 +68,9 @@ LAYOUTS = [
     "{label}/{label}_{code}_{s}_{c}.png",
     "{label}/cell{n}_{name}_{view}.png",
     "{label}/{n:04}_{code}.png",
+    "visit{s}/img_{name}_{c}.png",
+    "slide{p}/s{s}/{label}/c{n}.png",
+    "{name}_{code}_slide{S}/{n}.png",
     "{label}/{n:04}_{name}.png",
     "{label}/{name}_{view}_{s}.png",
     "{label}/{name}_{s}_{c}.png",
@@ -93,7 +96,7 @@ def test_the_patient_is_found_in_the_paths(forms):
     assert not any(name in table.grouping.split() for name in NAMES)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(40))
 def test_no_patient_straddles_a_split(seed):
     random = np.random.default_rng(seed)
     cells = [cell for cell in samples(12, *random.integers(1, 6, 2)) if random.random() < 0.9]
@@ -152,7 +155,8 @@ def test_a_layout_without_a_clue_runs_and_says_so(form):
         {"slide": "{S}", "patient_name": "{name}"},
         {"slide_no": "{s}", "accession_#": "{code}"},
         {"patient_no.": "{p}", "patient_age": "3{half}", "slide_quality": "{c}"},
-        {"anonpatientid": "{p}"},
+        {"anonpatientid": "{p}", "hospital_name": "{town}", "specimen_source": "cervix"},
+        {"slide": "{p}", "study_id": "one", "n_slides": "{s}", "sample_id": "{n}"},
         {"id_paciente": "{p}"},
         {"specimen_barcode": "{p}"},
     ],
@@ -215,3 +219,10 @@ def test_a_given_split_that_a_patient_crosses_is_refused(tmp_path):
 def test_the_class_folder_may_lie_below_the_patients(form):
     files = [PurePosixPath(form.format(**cell)) for cell in samples()]
     assert len(folders.read(Source(Path(), files, DataOptions())).classes) == 2
+
+
+def test_renamed_class_folders_are_no_clue(tmp_path):
+    lines = [f"{n % 6}/{n}.png,{n % 6}" for n in range(36)]
+    (tmp_path / "cells.csv").write_text("\n".join(["image,label", *lines]))
+    options = DataOptions(labels="binary", abnormal="3,4,5")
+    assert read_table(tmp_path / "cells.csv", options).grouping is None

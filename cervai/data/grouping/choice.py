@@ -8,12 +8,13 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from cervai.data.grouping.clues import FEW, Clue, Kind, Place
+from cervai.data.grouping.clues import FEW, OWN_LABEL, Clue, Kind, Place
 from cervai.errors import InputError
 
 FEWEST_GROUPS = 3
 AMPLE_GROUPS = 5  # What a batch must leave, to be worth the finer groups that it swallows.
 _PEOPLE = (Kind.PATIENT, Kind.CASE)
+_VISITS = "visit|day|week|round"  # Numbered afresh for each patient, so they hold no one whole.
 _CERTAIN = (Kind.GIVEN, Kind.COPY)
 
 
@@ -54,7 +55,7 @@ class Choice:
             self.taken.append(clue)
         elif clue.kind in (Kind.CASE, Kind.SLIDE):
             self._take_where_alone(clue)
-        elif not clue.counter and merged.nunique() < self.groups.nunique():
+        elif not (clue.counter or self._patients()) and merged.nunique() < self.groups.nunique():
             self.passed_over.append(clue)
 
     def _with_namesakes(self, clue: Clue) -> pd.Series:
@@ -83,7 +84,10 @@ class Choice:
         if clue.kind in (Kind.PATIENT, Kind.CASE, Kind.SLIDE):
             return not self._starts_again(clue, merged)
         if clue.kind is Kind.GROUP:
-            return not (self._spoils(merged) and self._is_study_arm(clue))
+            return not (self._costs_the_split(merged) and self._is_study_arm(clue))
+        patients = self._patients()
+        if any(c.place is Place.COLUMN for c in patients) or self._repeats_the_class(clue):
+            return False
         if clue.kind is Kind.UNCLEAR:
             if merged.nunique() < self.groups.nunique() and clue.count > FEW:
                 raise InputError(
@@ -91,27 +95,37 @@ class Choice:
                     f"'{clue.key}'. If not, give --data.group_ignore '{clue.key}'."
                 )
             return False
-        patients = [c for c in self.taken if c.kind is Kind.PATIENT and self._covers(c)]
-        if any(c.place is Place.COLUMN for c in patients) or self._repeats_the_class(clue):
-            return False
         if clue.kind is Kind.UNNAMED and not patients:
-            return not self._spoils(merged) or self._may_be_patients(clue)
-        if clue.kind is Kind.BATCH and clue.spelled.str.match(r"visit|day|week|round").all():
-            return not clue.counter and not self._spoils(merged)
-        ample = clue.kind is not Kind.FIELD and bool(self.taken)
-        return not self._spoils(merged, AMPLE_GROUPS if ample else FEWEST_GROUPS, strict=True)
+            return not self._costs_the_split(merged) or self._may_be_patients(clue)
+        return self._can_afford(clue, merged)
+
+    def _can_afford(self, clue: Clue, merged: pd.Series) -> bool:
+        """Whether to take a clue that is wider or narrower than a patient."""
+        if clue.counter and clue.spelled.str.match(_VISITS).all():
+            return False
+        fewest = AMPLE_GROUPS if self._told_apart() else FEWEST_GROUPS
+        if self._spoils(merged, fewest) or merged.nunique() < fewest:
+            return False
+        # A batch may lie on both sides of a given split. A field may not.
+        return not self._leaks(merged) or (clue.kind is Kind.FIELD and not self._told_apart())
+
+    def _patients(self) -> list[Clue]:
+        return [c for c in self.taken if c.kind is Kind.PATIENT and self._covers(c)]
 
     def _covers(self, clue: Clue) -> bool:
         return len(clue.spelled) == len(self.rows)
 
-    def _spoils(self, merged: pd.Series, fewest: int = FEWEST_GROUPS, strict: bool = False) -> bool:
-        """Whether merging so would cost the split. If `strict`, there must be one to keep."""
+    def _costs_the_split(self, merged: pd.Series) -> bool:
+        return self._spoils(merged) or self._leaks(merged)
+
+    def _spoils(self, merged: pd.Series, fewest: int = FEWEST_GROUPS) -> bool:
+        """Whether merging so would leave a class too few groups, or one group most rows."""
         before, after = (g.groupby(self.rows["label"]).nunique() for g in (self.groups, merged))
-        if (after < before.clip(upper=fewest)).any() or (strict and after.max() < fewest):
-            return True
         largest, was = (g.value_counts(normalize=True).max() for g in (merged, self.groups))
-        if largest > 0.5 >= was:
-            return True
+        return bool((after < before.clip(upper=fewest)).any() or largest > 0.5 >= was)
+
+    def _leaks(self, merged: pd.Series) -> bool:
+        """Whether merging so would tie together the sides of a given split."""
         if "role" not in self.rows:
             return False
         crossed, had = (self.rows["role"].groupby(g).nunique().max() for g in (merged, self.groups))
@@ -119,8 +133,10 @@ class Choice:
 
     def _repeats_the_class(self, clue: Clue) -> bool:
         """As a short form of it in each file name does."""
-        pairs = pd.concat([clue.ids, self.rows["label"]], axis=1, join="inner").drop_duplicates()
-        return len(pairs) == clue.count == pairs["label"].nunique() and self._covers(clue)
+        labels = self.rows[OWN_LABEL if OWN_LABEL in self.rows else "label"]
+        if not self._covers(clue) or clue.count != labels.nunique():
+            return False
+        return labels.groupby(clue.ids).nunique().max() == 1 and not self._inside_classes(clue)
 
     def _is_study_arm(self, group: Clue) -> bool:
         kinds = {clue.kind for clue in self.clues if self._covers(clue)}
@@ -140,7 +156,7 @@ class Choice:
                 return True
             if clue.counter and clue.count <= FEW < wider.count and clue.kind is not Kind.PATIENT:
                 return True
-            if self._spoils(merged) and _crosses(clue, wider):
+            if self._costs_the_split(merged) and _crosses(clue, wider):
                 self._ask_unless_plain(wider, clue)
                 return True
         return False

@@ -10,6 +10,8 @@ from functools import cached_property
 import pandas as pd
 
 FEW = 4  # So few values may as well be hospitals, stains or study arms as patients.
+# A reader's column for the class as the dataset spells it, which `data.labels` may since rename.
+OWN_LABEL = "own_label"
 _RUNS = re.compile(r"\d+|[^\W\d_]+")
 
 

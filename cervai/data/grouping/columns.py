@@ -10,27 +10,30 @@ from cervai.data.grouping.clues import Clue, Kind, Place, same_id
 from cervai.data.options import DataOptions
 from cervai.errors import InputError
 
+_NUMBER = "(?=no|nr|num)"
 _SUBJECTS = {
-    Kind.PATIENT: "patient|patientin|patiente|paciente|paziente|pacjent|pat|pt|pid|subject|subj|"
-    "participant|person|individual|woman|donor|client|proband|mrn|medicalrecord|nhs|chart|"
-    "(?:hospital|record)(?=n)",
-    Kind.CASE: "case|caso|fall|accession|acc|specimen|sample|muestra|amostra|probe|biopsy|"
-    "(?:exam|examination|encounter|study|lab|cytology|pathology|requisition)(?=id|n|uid|instance)",
+    Kind.PATIENT: "patient|patientin|patienten|patiente|paciente|paziente|pacjent|pat|pt(?=.)|pid|"
+    "subject|subj|participant|person|individual|woman|donor|client|proband|mrn|medicalrecord|nhs|"
+    f"(?:hospital|record|chart){_NUMBER}",
+    Kind.CASE: "case|caso|fall|accession|acc(?=.)|specimen|muestra|amostra|studyinstance|"
+    f"(?:biopsy|exam|examination|encounter|cytology|pathology|requisition)(?:(?=id)|{_NUMBER})",
     Kind.SLIDE: "slide|wsi|smear|lamina|lame|vetrino|objekttrager|praparat|barcode|"
-    "(?:scan|block|vial)(?=id|n)",
+    f"(?:scan|block|vial)(?:(?=id)|{_NUMBER})",
+    # These may as well name a row, a project or a laboratory.
+    Kind.UNNAMED: f"sample|(?:study|lab)(?:(?=id)|{_NUMBER})",
 }
+_DISGUISED = "anon|anonymous|anonymi[sz]ed|pseudo|pseudonymi[sz]ed|deid|deidentified|hashed|unique"
 _BEFORE = (
-    "anon|anonymous|anonymi[sz]ed|pseudo|pseudonymi[sz]ed|deid|deidentified|hashed|unique|source|"
-    "src|orig|original|parent|study|hospital|lab|lis|local|internal|external|glass|whole|pap|"
-    "de|del|do|da|du|of|the"
+    "source|src|orig|original|parent|study|hospital|lab|lis|local|internal|external|glass|whole|"
+    "pap|de|del|do|da|du|of|the"
 )
 _ID = (
     "id|ids|uid|uuid|identifier|identification|ident|no|nr|num|number|nummer|numero|n|code|codigo|"
     "name|nom|nombre|nome|key|ref|reference|index|idx|hash|pseudonym|barcode|accession|mrn|"
-    "file|filename|path|instance|submitter|record|full"
+    f"file|filename|path|submitter|record|full|{_DISGUISED}"
 )
 _NAMED = {
-    kind: re.compile(rf"(?:{_BEFORE}|{_ID}){{0,3}}(?:{words})s?(?:{_BEFORE}|{_ID}|\d){{0,3}}")
+    kind: re.compile(rf"(?:{_BEFORE}|{_ID}){{0,3}}(?:{words})(?:{_ID}|\d){{0,3}}")
     for kind, words in _SUBJECTS.items()
 }
 _GROUP = re.compile(rf"groups?(?:{_ID})?")
@@ -40,7 +43,7 @@ _LIKELY = re.compile(
 _ATTRIBUTE = re.compile(
     r"(?<!im)age|sex|gender|birth|dob|date|year|time|quality|type|status|count|size|width|height|"
     r"weight|bmi|score|grade|label|class|diagnos|dx|result|stain|adequa|note|comment|history|hpv|"
-    r"site|area|level|mpp|magnif|scanner|prep|method|race|ethnic|smok|parity|categor|[xy]$|^n(?!a)"
+    r"source|site|area|level|mpp|magnif|scanner|prep|method|race|ethnic|smok|parity|categor|[xy]$|^n(?!a)"
 )
 _PLACEHOLDERS = frozenset({"na", "nan", "none", "null", "unknown", "missing", "-", "?"})
 
@@ -96,4 +99,5 @@ def column_clues(sheet: pd.DataFrame, options: DataOptions) -> list[Clue]:
         Clue(name, f"the column {name}", kind, Place.COLUMN, cells[name][filled])
         for name, kind in kinds.items()
         if (filled := (cells[name] != "") & (real[name] | ~known)).any()
+        and not (kind is Kind.UNNAMED and cells[name].is_unique)
     ]

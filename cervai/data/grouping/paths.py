@@ -46,7 +46,7 @@ def path_clues(images: pd.Series, classes: Iterable[str]) -> list[Clue]:
     if len(scans := paths["scan"][paths["scan"] != ""]):
         clues.append(Clue("scans", "slide", Kind.COPY, Place.FOLDER, scans))
     slots = _slots(paths, set(classes))
-    every = {slot: _clue(slot, found, paths) for slot, found in slots.items()}
+    every = {slot: _clue(slot, found) for slot, found in slots.items()}
     for slot, clue in every.items():
         folders = every.get(slot._replace(place=Place.FOLDER))
         if slot.place is Place.FOLDER:
@@ -114,7 +114,7 @@ def _slots(paths: pd.DataFrame, classes: set[str]) -> dict[Slot, Found]:
     return slots
 
 
-def _clue(slot: Slot, found: Found, paths: pd.DataFrame) -> Clue:
+def _clue(slot: Slot, found: Found) -> Clue:
     kind, ids, in_name = slot.kind, pd.Series(found.texts), slot.place is Place.NAME
     where = "file" if in_name else "folder"
     if kind is not Kind.UNNAMED:
@@ -126,9 +126,6 @@ def _clue(slot: Slot, found: Found, paths: pd.DataFrame) -> Clue:
     else:
         phrase = "the folders"
     counter = _counts(ids) or (in_name and not found.opens_name and ids.str.isdigit().all())
-    if kind is Kind.FIELD:  # Their numbers start again in each folder.
-        folders = paths["folder"][ids.index]
-        ids = _home(folders if in_name else folders.str.rpartition("/")[0]) + "/" + ids
     word = "" if slot.kind is Kind.UNNAMED else f"{slot.kind.name.lower()}_"
     key = f"{word}{slot.place.name.lower()}{slot.number}"
     return Clue(key, phrase, kind, slot.place, ids, counter=bool(counter), depth=found.depth)
@@ -137,7 +134,7 @@ def _clue(slot: Slot, found: Found, paths: pd.DataFrame) -> Clue:
 def _counts(ids: pd.Series, from_start: bool = True) -> bool:
     """Whether these run 1, 2, 3 or a, b, c, perhaps behind a prefix, or lie on a grid."""
     distinct = ids.drop_duplicates()
-    if distinct.str.fullmatch(r"(?:[a-z]+[ _-])?[a-z]|slide[a-z]").all():
+    if distinct.str[:-1].nunique() == 1 and distinct.str[-1].str.isalpha().all():
         return True
     numbered = distinct.str.extract(r"^(\D*)(\d{1,18})$")
     if numbered[1].isna().any() or numbered[0].nunique() > FEW:

@@ -35,13 +35,16 @@ _NO_ID = (
 )
 DATE = r"(?:19|20)\d\d[-_.]?[01]\d[-_.]?[0-3]\d|[0-3]\d[-.][0-3]\d[-.](?:19|20)\d\d"
 _START, _END = r"(?<![^\W\d_])", r"(?![^\W_])"
-# A word's id is a number, or any name after a gap, or a last letter, as in slideA.
-_ID = r"[ _#-]*(?:(?:id|no|nr)[ _.-]*)?[a-z]{0,3}\d+(?:-\d{3,})?|[ _-][^\W_]+|[a-rt-z](?![^\W\d_])"
+_WHO = "|".join(_WORDS[kind] for kind in (Kind.PATIENT, Kind.CASE, Kind.SLIDE))
+# Any word may have a number or a letter, as in slideA. Only some take a name, as in case_anna.
+_NUMBER = r"[ _#-]*(?:(?:id|no|nr)[ _.-]*)?\d+(?:-\d{3,})?|[ _-]?[a-g](?![^\W_])"
+_NAME = r"[ _#-]*(?:(?:id|no|nr)[ _.-]*)?[a-z]{0,3}\d+(?:-\d{3,})?|[ _-][^\W_]+"
 _PART = re.compile(
     rf"(?P<whole>(?:[0-9a-f]{{8}}(?:-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{12}}|{DATE}){_END})"
     r"|(?P<herlev>\d{6,})-\d{6,}-\d{3}"
     r"|(?P<tcga>tcga-\w\w-\w{4})"
-    rf"|{_START}(?P<word>{_ANY_WORD})(?![ _-](?:{_NO_ID}|{DATE}){_END})(?:{_ID})"
+    rf"|{_START}(?P<who>{_WHO})(?![ _-](?:{_NO_ID}){_END})(?:{_NAME})"
+    rf"|{_START}(?P<word>{_ANY_WORD})(?![ _-](?:{_NO_ID}|{DATE}){_END})(?:{_NUMBER})"
     r"|(?<![^\W_])(?P<p>p[_-]?\d{1,6})(?!\d)(?![0-9a-f]{5})"
     rf"|(?:{_NO_ID}){_END}"
     # Accession numbers such as S21-0412; then ids with a known word or counter glued on.
@@ -87,7 +90,8 @@ def parts_of(name: str) -> list[Part]:
     """The possible ids in a lower-case name, in their order."""
     parts = []
     for match in _PART.finditer(name):
-        kind = _kind_of(match["word"]) if match["word"] else _FOUND.get(match.lastgroup)
+        word = match["who"] or match["word"]
+        kind = _kind_of(word) if word else _FOUND.get(match.lastgroup)
         if kind:
             parts.append(Part(kind, match["herlev"] or match[0], name[match.end() :]))
     return parts

@@ -1,15 +1,13 @@
 """A user's class folders, perhaps under train/val/test or under a folder for each patient."""
 
-from collections.abc import Callable
 from itertools import takewhile
 from pathlib import PurePosixPath
 
 import pandas as pd
 
-from cervai.data.grouping.clues import Kind
+from cervai.data.grouping.clues import OWN_LABEL, Kind
 from cervai.data.grouping.copies import holds_copies
 from cervai.data.grouping.words import names_a_class, parts_of
-from cervai.data.groups import OWN_LABEL
 from cervai.data.options import DataOptions
 from cervai.data.pairing import IMAGE_FOLDERS
 from cervai.data.readers.common import Source
@@ -39,10 +37,13 @@ def read(source: Source) -> SampleTable | None:
             f"These images in {source.root} are in no class folder. Move each into its class's "
             f"folder, or out of the dataset:{listing(strays)}"
         )
-    labels = _classes([folders[path][wrappers:] for path in images], source.options)
-    names = list(map(str, images))
+    below = [folders[path][wrappers:] for path in images]
+    labels, names = _classes(below, source.options), list(map(str, images))
     rows = pd.DataFrame({"image": names, "label": labels, "group": names, OWN_LABEL: labels})
-    return SampleTable(NAME, source.root, rows)
+    table = SampleTable(NAME, source.root, rows)
+    if labels[0] != below[0][0]:
+        return table.with_note(f"The classes are the inner folders, such as {labels[0]}.")
+    return table
 
 
 def _classes(folders: list[tuple[str, ...]], options: DataOptions) -> list[str]:
@@ -50,12 +51,15 @@ def _classes(folders: list[tuple[str, ...]], options: DataOptions) -> list[str]:
     levels = [set(names) for names in zip(*folders, strict=False)]
     renamed = options.labels if isinstance(options.labels, dict) else ()
     named = {name.casefold() for name in (*renamed, *(options.abnormal or ()))}
-    signs: list[Callable[[set[str]], bool]] = [
-        lambda names: any(name.casefold() in named for name in names),
-        lambda names: len(names) > 1 and any(map(names_a_class, names)),
-        lambda names: not all(map(_names_a_source, names)),
-    ]
-    level = next((n for sign in signs for n, names in enumerate(levels) if sign(names)), 0)
+    for level, names in enumerate(levels):
+        if any(name.casefold() in named for name in names):
+            return [parts[level] for parts in folders]
+    known = set(filter(names_a_class, set().union(*folders)))
+    if known.isdisjoint(levels[0]):
+        first_known = [next((name for name in parts if name in known), "") for parts in folders]
+        if all(first_known) and len(set(first_known)) > 1:
+            return first_known
+    level = next((n for n, names in enumerate(levels) if not all(map(_names_a_source, names))), 0)
     return [parts[level] for parts in folders]
 
 

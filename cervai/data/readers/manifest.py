@@ -7,9 +7,8 @@ from pathlib import Path, PurePosixPath
 import pandas as pd
 
 from cervai.data import sheets
-from cervai.data.grouping.clues import Kind, same_ids
+from cervai.data.grouping.clues import OWN_LABEL, Kind, same_ids
 from cervai.data.grouping.columns import kinds_of, require_ids
-from cervai.data.groups import OWN_LABEL
 from cervai.data.options import DataOptions
 from cervai.data.readers.common import Source
 from cervai.data.table import EXTRA, SampleTable, identity_columns
