@@ -35,7 +35,7 @@ _MASK_WORD = _affix(
 _IMAGE_WORD = _affix(r"images?(?:tr|ts)?|imgs?|jpegimages|raw|0000")
 
 
-def is_mask(path: PurePosixPath) -> bool:
+def _surely_mask(path: PurePosixPath) -> bool:
     """Whether the path alone says so."""
     in_folder = any(part.lower() in MASK_FOLDERS for part in path.parent.parts)
     return in_folder or bool(_SURELY_MASK.search(_name(path)))
@@ -48,7 +48,7 @@ def find_masks(files: Iterable[PurePosixPath]) -> set[PurePosixPath]:
     image is there, or where a neighbour named in the same way has its image.
     """
     pictures = [path for path in files if is_image(path)]
-    masks = set(filter(is_mask, pictures))
+    masks = set(filter(_surely_mask, pictures))
     hints = {path: _hints(path) for path in pictures if path not in masks}
     suspects = {path: _mask_keys(path) for path, words in hints.items() if words}
     if not suspects:
@@ -158,7 +158,7 @@ def _clashes(unpaired: dict[str, list[Key]], candidates: dict[Key, list[str]]) -
     for image, tails in sorted(unpaired.items()):
         if tail := next((tail for tail in tails if tail in candidates), None):
             claims[tail].append(image)
-    reasons = {}
+    reasons: dict[str, str] = {}
     for tail in sorted(claims, key=len):
         images, masks = claims[tail], candidates[tail]
         if len(masks) > 1:
