@@ -13,7 +13,7 @@ def read_numbers(cells: pd.Series) -> tuple[pd.Series, pd.Series]:
 
     Those such as `1.340` are judged by the decimal mark of the others.
     """
-    cells = cells.str.replace(re.compile(_SPACES), "", regex=True)
+    cells = cells.str.normalize("NFKC").str.replace(re.compile(_SPACES), "", regex=True)
     either = cells.str.fullmatch(_EITHER)
     last_mark = cells.str.extract(r"([.,])[^.,]*$")[0]
     shown = set(last_mark[~either].dropna())
