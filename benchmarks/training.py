@@ -1,12 +1,14 @@
 """Training: cervai, the plain script, and the bare step on a batch that is already in place."""
 
 import logging
+import os
 import time
 import warnings
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from PIL import Image
@@ -26,6 +28,7 @@ from cervai.pipeline.recipes import load_settings
 from cervai.pipeline.stages import classification_task, segmentation_task
 from cervai.pipeline.training import fit
 from cervai.store import Store
+from cervai.tasks.base import Task
 from cervai.tasks.capture import CapturedStep
 from cervai.tasks.gan import GANTask
 
@@ -77,10 +80,15 @@ def ours(name: str, settings: Any, root: Path, turn: Turn) -> None:
     console.quiet = True
     training.WORTH_COMPILING = 10**9  # The default recipes are too short for it.
     data, classes = _data(name, settings, root)
-    images, checkpoint = len(data.training_set()), root.with_name(f"{name}.ckpt")
-    checkpoint.unlink(missing_ok=True)
+    images, checkpoint = len(data.training_set()), root.with_name(f"{os.getpid()}.ckpt")
     make = partial(_task, name, settings, classes)
     fit(name, make, data, settings, checkpoint, lambda _: turn(images))
+
+
+def ungraphed(name: str, settings: Any, root: Path, turn: Turn) -> None:
+    """cervai, but with Lightning's ordinary mixed-precision step."""
+    with patch.object(Task, "capture_steps"):
+        ours(name, settings, root, turn)
 
 
 def theirs(name: str, settings: Any, root: Path, turn: Turn) -> None:
@@ -115,11 +123,13 @@ def bare(name: str, settings: Any, root: Path, turn: Turn) -> None:
 
 def compare(name: str, root: Path, rounds: int) -> None:
     runs = {"cervai": ours, "plain script": theirs, "bare step": bare}
+    if torch.cuda.is_available():
+        runs["ordinary step"] = ungraphed
     results = race(
         {k: partial(run, name, _settings(name), root) for k, run in runs.items()}, rounds
     )
     show(f"Training the {name}", results)
-    for other in ("plain script", "bare step"):
+    for other in list(runs)[1:]:
         print(f"  cervai over the {other}: {results['cervai'].over(results[other])}", flush=True)
 
 

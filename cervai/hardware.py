@@ -1,11 +1,16 @@
 """What the machine decides: device and precision. Never the recipe."""
 
 import ctypes
+import os
 import platform
+import re
 import shutil
+import subprocess
 import sysconfig
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
@@ -14,14 +19,75 @@ import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from cervai.errors import InputError
+
 Precision = Literal["32-true", "bf16-mixed", "16-mixed"]
+NO_GPUS = ("", "-1", "NoDevFiles")  # In CUDA_VISIBLE_DEVICES. The last is SLURM's.
+INSTALL = "from pytorch.org/get-started/locally"
 
 
 def device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    """Where to predict. The CPU gives the same answers, so an unusable GPU only gets a warning."""
+    if fault := _gpu_fault(0):
+        warnings.warn(f"Running on the CPU. {fault}", stacklevel=1)
+    return torch.device("cuda" if torch.cuda.is_available() and not fault else "cpu")
+
+
+def require_usable_gpus(count: int = 1) -> None:
+    """Training that was meant for a GPU could take days on the CPU."""
+    if torch.cuda.is_available() and count > (found := torch.cuda.device_count()):
+        raise InputError(f"{count} devices were asked for, but this machine has {found} GPUs.")
+    for index in range(count):
+        if fault := _gpu_fault(index):
+            raise InputError(fault)
+
+
+@cache
+def _gpu_fault(index: int) -> str | None:
+    """Why torch cannot use a GPU that is there, and the remedy."""
+    fault = _missing_kernels(index) if torch.cuda.is_available() else _unreached_gpu()
+    return fault and f"{fault} To choose the CPU, set CUDA_VISIBLE_DEVICES= (on Windows, to -1)."
+
+
+def _missing_kernels(index: int) -> str | None:
+    major, minor = torch.cuda.get_device_capability(index)
+    builds = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    # Machine code (sm) runs within its own generation, and PTX (compute) on any later one too.
+    usable = any(
+        (int(generation), int(revision)) <= (major, minor)
+        and (kind == "compute" or int(generation) == major)
+        for kind, generation, revision in builds
+    )
+    if usable or not builds:  # AMD's builds have other names.
+        return None
+    return (
+        f"torch {torch.__version__} has no code for the {torch.cuda.get_device_name(index)}, "
+        f"whose compute capability is {major}.{minor}. Install a build that has, {INSTALL}: "
+        "one for an older CUDA if the GPU is old, or for a newer if it is new."
+    )
+
+
+def _unreached_gpu() -> str | None:
+    chosen, program = os.environ.get("CUDA_VISIBLE_DEVICES"), shutil.which("nvidia-smi")
+    if chosen in NO_GPUS or program is None:
+        return None
+    listed = subprocess.run([program, "-L"], capture_output=True, check=False).stdout
+    if b"version mismatch" in listed:
+        return "The NVIDIA driver was updated while in use, so no GPU works. Restart the machine."
+    if not listed.startswith(b"GPU "):
+        return None
+    start = f"This machine has an NVIDIA GPU, but torch {torch.__version__}"
+    if torch.version.cuda is None:
+        return f"{start} was built without CUDA. Install a CUDA build, {INSTALL}."
+    check = f" Check too that CUDA_VISIBLE_DEVICES={chosen} names a GPU." if chosen else ""
+    return (
+        f"{start} cannot reach it. It needs a driver for CUDA {torch.version.cuda}. Update the "
+        f"driver, or install a build for the CUDA version that nvidia-smi shows, {INSTALL}.{check}"
+    )
 
 
 def training_precision() -> Precision:
+    require_usable_gpus()
     if torch.cuda.is_available():
         native = torch.cuda.is_bf16_supported(including_emulation=False)
         return "bf16-mixed" if native else "16-mixed"

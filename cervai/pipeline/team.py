@@ -8,12 +8,13 @@ import subprocess
 import sys
 import tempfile
 import threading
-import time
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 import torch
@@ -22,10 +23,11 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from timm.layers import convert_sync_batchnorm
 from torch import distributed, nn
 
+from cervai import hardware
 from cervai.errors import InputError
 
 # Helpers wait while the leader reads and scores a dataset. A dead one is noticed otherwise:
-# by gloo, by torchrun or by `_watch`.
+# by gloo, by torchrun or by `_Watch`.
 PATIENCE = timedelta(days=7)
 GRACE = 5
 HELPER = "import sys; from cervai.pipeline.team import help_locally; help_locally(*sys.argv[1:])"
@@ -73,16 +75,17 @@ class Team(LightningEnvironment):
             self._exchange(job)
         self.busy = True
         result = lead()
+        if self.size > 1:  # A helper can fail after the last step that they take together.
+            distributed.barrier(self.orders)
         self.busy = False
         return result
 
     def serve(self) -> None:
-        # The leader meets the same bad input, and reports it.
-        with suppress(InputError):
-            while job := self._exchange(None):
-                self.busy = True
-                job()
-                self.busy = False
+        while job := self._exchange(None):
+            self.busy = True
+            job()
+            distributed.barrier(self.orders)
+            self.busy = False
 
     def _exchange(self, job: Any) -> Any:
         parcel = [job]
@@ -125,13 +128,9 @@ def _joined(team: Team, address: str) -> Iterator[None]:
         if team.rank == 0 and not team.busy:
             with suppress(RuntimeError):  # Ctrl-C has reached the helpers too.
                 team._exchange(None)
-        if not (team.busy and gpus):  # NCCL would wait for the step that failed.
+        # NCCL would wait for the step that failed. A helper must give its reason before it leaves.
+        if not (team.busy and (gpus or team.rank)):
             distributed.destroy_process_group()
-
-
-def _require_gpus(count: int) -> None:
-    if torch.cuda.is_available() and count > (found := torch.cuda.device_count()):
-        raise InputError(f"{count} devices were asked for, but this machine has {found} GPUs.")
 
 
 def lead_or_help(devices: int | None, pipeline: Callable[[], object]) -> None:
@@ -141,14 +140,15 @@ def lead_or_help(devices: int | None, pipeline: Callable[[], object]) -> None:
         team = Team(rank, size, local)
         if devices not in (None, team.per_node):
             raise InputError(f"torchrun started {team.per_node} processes. Leave out --devices.")
-        _require_gpus(team.per_node)
+        hardware.require_usable_gpus(team.per_node)
         with _joined(team, "env://"):
             team.serve() if team.rank else pipeline()
     elif devices in (None, 1):
+        hardware.require_usable_gpus()
         pipeline()
     else:
         assert devices is not None
-        _require_gpus(devices)
+        hardware.require_usable_gpus(devices)
         with _local_team(devices):
             pipeline()
 
@@ -175,28 +175,59 @@ def _local_team(size: int) -> Iterator[None]:
         if not all(helper.stdout and helper.stdout.readline() for helper in helpers):
             raise OSError("A helper process could not start. Its error is above.")
         team = Team(0, size, size)
-        for helper in helpers if torch.cuda.is_available() else ():
-            threading.Thread(target=_watch, args=(team, helper, helpers), daemon=True).start()
-        with _joined(team, address):
+        watch = _Watch(team, helpers)
+        stack.callback(watch.ended.set)
+        with _joined(team, address), watch.blaming_helpers():
             yield
 
 
-def _watch(
-    team: Team, helper: subprocess.Popen[bytes], helpers: list[subprocess.Popen[bytes]]
-) -> None:
-    """NCCL would go on waiting for a helper that has died, in a call that nothing can interrupt."""
-    if status := helper.wait():
-        time.sleep(GRACE)  # A leader that stopped it, or failed with it, is gone by then.
-        if _current is team:
-            print(f"Error: a helper process ended with status {status}.", file=sys.stderr)
-            for other in helpers:
+class _Watch:
+    """Turns the failure of a local helper into the leader's, with the helper's message."""
+
+    def __init__(self, team: Team, helpers: list[subprocess.Popen[bytes]]) -> None:
+        self.team, self.helpers = team, helpers
+        self.failures: SimpleQueue[str] = SimpleQueue()
+        self.ended = threading.Event()
+        for rank, helper in enumerate(helpers, 1):
+            threading.Thread(target=self._follow, args=(rank, helper), daemon=True).start()
+
+    @contextmanager
+    def blaming_helpers(self) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError:  # All that gloo knows is that a connection has closed.
+            with suppress(Empty):
+                raise ChildProcessError(self.failures.get(timeout=GRACE)) from None
+            raise
+        if not self.failures.empty():
+            raise ChildProcessError(self.failures.get())
+
+    def _follow(self, rank: int, helper: subprocess.Popen[bytes]) -> None:
+        assert helper.stdout
+        reason = helper.stdout.read().decode(errors="replace")
+        if not (status := helper.wait()):
+            return
+        failure = f"Helper process {rank} failed: {reason or f'it ended with status {status}.'}"
+        self.failures.put(failure)
+        # NCCL, or a team still forming, would wait for it in a call that nothing can interrupt.
+        stuck = torch.cuda.is_available() or self.team.orders is None
+        if stuck and not self.ended.wait(GRACE):
+            print(f"Error: {failure}", file=sys.stderr)
+            for other in self.helpers:
                 other.kill()
             os._exit(1)
 
 
 def help_locally(rank: str, size: str, address: str) -> None:
-    print("ready", flush=True)
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # No one reads the pipe any more.
+    """Only "ready", and the reason for a failure, go down the pipe to the leader."""
+    leader = os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding="utf-8", errors="replace")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    print("ready", file=leader, flush=True)
     team = Team(int(rank), int(size), int(size))
-    with suppress(KeyboardInterrupt), _joined(team, address):
-        team.serve()
+    try:
+        with suppress(KeyboardInterrupt), _joined(team, address):
+            team.serve()
+    except Exception as error:
+        reason = error if isinstance(error, InputError | OSError) else traceback.format_exc()
+        print(reason, end="", file=leader, flush=True)
+        os._exit(1)  # An orderly exit would wait for the step that failed.

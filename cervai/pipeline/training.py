@@ -23,8 +23,8 @@ from cervai import hardware
 from cervai.console import console, progress_bar, say
 from cervai.data.datamodules import BaseDataModule
 from cervai.errors import InputError
-from cervai.files import replacing
 from cervai.pipeline import team
+from cervai.pipeline.checkpoints import WholeCheckpoints, discard_if_damaged
 from cervai.pipeline.settings import Training
 from cervai.tasks.base import Task
 
@@ -35,6 +35,10 @@ WORTH_COMPILING = 600  # Seconds.
 
 def seed_torch(*numbers: int) -> None:
     torch.manual_seed(int(np.random.SeedSequence(numbers).generate_state(1)[0]))
+
+
+def _hardware(processes: int) -> str:
+    return f"{processes} × " * (processes > 1) + hardware.describe()
 
 
 class Epochs(Callback):
@@ -84,8 +88,7 @@ class Epochs(Callback):
     def _save(self, trainer: Trainer) -> None:
         started = time.monotonic()
         # Every process takes part, and Lightning writes from the first.
-        with replacing(self.path) if trainer.is_global_zero else nullcontext(self.path) as scratch:
-            trainer.save_checkpoint(scratch, weights_only=False)
+        trainer.save_checkpoint(self.path, weights_only=False)
         self._next_save = started + (time.monotonic() - started) / SAVING_SHARE
 
     def _stop_if_stale(self, trainer: Trainer) -> None:
@@ -102,6 +105,7 @@ class Display(Callback):
         self.task = self.bar.add_task(title, total=epochs * steps)
 
     def on_train_start(self, trainer: Trainer, task: LightningModule) -> None:
+        say(f"{self.title}: training on {_hardware(trainer.world_size)}")
         if trainer.current_epoch:
             say(f"{self.title}: continuing after epoch {trainer.current_epoch}")
         self.bar.reset(self.task, completed=trainer.current_epoch * self.steps)
@@ -143,6 +147,7 @@ def fit(
     report: Callable[[History], None],
 ) -> tuple[Any, dict[str, Any]]:
     """The task at its best validation epoch (a GAN: its last), and a record of the training."""
+    discard_if_damaged(checkpoint)
     job = partial(_fit, title, make_task, data, settings, checkpoint.absolute())
     return team.current().run(job, partial(job, report))
 
@@ -153,7 +158,7 @@ def _placement(members: team.Team) -> dict[str, Any]:
         "devices": members.per_node,
         "num_nodes": members.size // members.per_node,
         "precision": hardware.training_precision(),
-        "plugins": [members],
+        "plugins": [members, WholeCheckpoints()],
     }
     if members.size > 1:
         # A static graph lets a network have weights that its loss never reaches.
@@ -216,6 +221,6 @@ def _fit(
     return task, {
         "images": len(data.training_set()),
         "best_epoch": keeper.best_epoch,
-        "hardware": f"{members.size} × " * (members.size > 1) + hardware.describe(),
+        "hardware": _hardware(members.size),
         "history": keeper.history,
     }

@@ -22,6 +22,12 @@ def _total(losses: Scores) -> Tensor:
     return torch.stack(list(losses.values())).sum()
 
 
+def _for_this_machine(optimiser: torch.optim.Optimizer, saved: dict[str, Any]) -> None:
+    """A checkpoint also says how its machine stepped: fused or not, in a CUDA graph or not."""
+    for group in saved["param_groups"]:
+        group.update(lr=float(group["lr"]), capturable=False, fused=optimiser.defaults["fused"])
+
+
 class Task(LightningModule):
     gradient_limit: ClassVar[float | None] = None
 
@@ -136,7 +142,9 @@ class Task(LightningModule):
     def optimiser(self, groups: list[dict[str, Any]], **options: Any) -> torch.optim.AdamW:
         # A fused step unscales float16 gradients itself, too late for clipping.
         fused = self.device.type in ("cpu", "cuda") and self.trainer.precision != "16-mixed"
-        return torch.optim.AdamW(groups, fused=fused, **options)
+        optimiser = torch.optim.AdamW(groups, fused=fused or None, **options)
+        optimiser.register_load_state_dict_pre_hook(_for_this_machine)
+        return optimiser
 
     def scheduled(self, optimiser: torch.optim.Optimizer, kind: Schedule) -> OptimizerLRScheduler:
         if kind == "constant":
@@ -159,9 +167,6 @@ class Task(LightningModule):
         }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        for state in checkpoint.get("optimizer_states", []):
-            for group in state["param_groups"]:  # It may come from a CUDA graph.
-                group.update(lr=float(group["lr"]), capturable=False)
         # An option that the checkpoint lacks was at its default.
         options = inspect.signature(type(self)).parameters
         saved = {name: option.default for name, option in options.items()}

@@ -1,5 +1,7 @@
 """What only a GPU can show. `make gpu-check` runs these, and refuses to run without one."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -58,6 +60,23 @@ def test_a_graphed_fit_resumes_on_its_schedule(data, tmp_path):
     _, resumed = fitted(TASKS["segmenter"], data, tmp_path / "a.ckpt")
     _, whole = fitted(TASKS["segmenter"], data, tmp_path / "b.ckpt")
     assert np.allclose(resumed, whole, rtol=0.05)
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_a_checkpoint_moves_between_devices_and_precisions(name, data, tmp_path, monkeypatch):
+    def stop(history):
+        if len(history) % 2 == 0 and len(history) < 10:
+            raise ZeroDivisionError
+
+    monkeypatch.setattr(training, "SAVING_SHARE", 10**9)
+    _, whole = fitted(TASKS[name], data, tmp_path / "whole.ckpt")
+    for gpu, precision in [(1, "bf16-mixed"), (1, "16-mixed"), (1, "bf16-mixed"), (0, "32-true")]:
+        with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+            patch.setattr(torch.cuda, "is_available", partial(bool, gpu))
+            patch.setattr(hardware, "training_precision", partial(str, precision))
+            fitted(TASKS[name], data, tmp_path / "a.ckpt", report=stop)
+    _, moved = fitted(TASKS[name], data, tmp_path / "a.ckpt")
+    assert np.allclose(moved[:, -1], whole[:, -1], rtol=0.15)
 
 
 def test_a_network_that_waits_for_the_gpu_trains_without_a_graph(data, tmp_path, capsys):

@@ -1,8 +1,10 @@
 import json
+import os
 import shutil
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -23,6 +25,13 @@ def odd(demo, tmp_path):
     rows["role"] = ["test"] * 12 + ["val"] * 10 + ["train"] * 38
     rows.drop(index=[0, 12]).to_csv(root / "manifest.csv", index=False)
     return root
+
+
+def two_by_torchrun():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    launch = ["--nproc-per-node", "2", "--master-addr", "127.0.0.1", "--master-port", port]
+    return [sys.executable, "-m", "torch.distributed.run", *launch, "-m", "cervai"]
 
 
 def run(*command, **options):
@@ -52,11 +61,7 @@ def test_torchrun_trains_the_model_that_one_process_does(odd, tmp_path):
     frozen = ["--classifier.backbones", "test_vit", "--classifier.frozen", "true"]
     frozen += ["--classifier.learning_rate", 0.02]
     assert pipeline("baseline", odd, tmp_path / "one", *frozen) == 0
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    launch = ["--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", port]
-    arguments = pipeline_arguments("baseline", odd, tmp_path / "two", *frozen)
-    run(sys.executable, "-m", "torch.distributed.run", *launch, "-m", "cervai", *arguments)
+    run(*two_by_torchrun(), *pipeline_arguments("baseline", odd, tmp_path / "two", *frozen))
     one, two = (
         json.loads((tmp_path / name / "metrics.json").read_text())["stages"][0]["history"]
         for name in ("one", "two")
@@ -119,3 +124,45 @@ def test_a_terminated_team_ends_with_the_signals_status(odd, tmp_path):
         next(line for line in leader.stdout if line.startswith("Classifier 10/"))
         leader.terminate()
         assert leader.wait(60) == 143
+
+
+# Python imports this as each process starts. The fault strikes process 1 alone.
+FAULT = """
+import os, sys
+
+if os.environ.get("RANK") == "1" or sys.orig_argv[-3:-1] == ["1", "2"]:
+    from cervai.errors import InputError
+    from cervai.pipeline.training import Epochs
+
+    def fail(*_, **__):
+        {fault}
+
+    Epochs.{hook} = fail
+"""
+
+
+@pytest.mark.parametrize(
+    ("torchrun", "hook", "fault", "message"),
+    [
+        (False, "on_train_batch_end", "raise InputError('Mend this.')", "1 failed: Mend this."),
+        (False, "teardown", "1 / 0", "ZeroDivisionError"),
+        (True, "teardown", "raise InputError('Mend this.')", "Error: Mend this."),
+    ],
+)
+def test_a_failed_helper_ends_the_job_with_its_message(
+    odd, tmp_path, torchrun, hook, fault, message
+):
+    (tmp_path / "sitecustomize.py").write_text(FAULT.format(hook=hook, fault=fault))
+    paths = os.pathsep.join([str(tmp_path), str(Path(__file__).parents[2])])
+    launcher = two_by_torchrun() if torchrun else CERVAI
+    done = subprocess.run(
+        [*launcher, *pipeline_arguments("baseline", odd, tmp_path / "run", "--devices", 2)],
+        env=os.environ | {"PYTHONPATH": paths},
+        capture_output=True,
+        text=True,
+        timeout=400,
+    )
+    assert done.returncode == (1 if torchrun else 2)
+    assert message in done.stderr
+    assert torchrun or "by peer" not in done.stderr
+    assert not (tmp_path / "run/metrics.json").exists()
