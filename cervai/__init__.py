@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from cervai.inference.model import Model
 
 __all__ = ["InputError", "__version__", "load"]
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # These libraries would otherwise report to, or ask, their makers' servers.
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"

@@ -1,10 +1,14 @@
-"""The one exception that means "your input needs mending"."""
+"""The exception that means "your input needs mending"."""
 
 from collections.abc import Iterable
 
 
 class InputError(ValueError):
     """Bad data or settings. The message names the cause and the remedy."""
+
+
+class DamagedModelError(InputError):
+    """No input is at fault, so no command goes on to its next one."""
 
 
 def listing(items: Iterable[object], most: int = 10) -> str:

@@ -19,6 +19,7 @@ from cervai.errors import InputError
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _SCRATCH = ".cervai-scratch-"
 _LONGEST_SUFFIX = 16
+LONGEST_NAME = 255  # Bytes, on common file systems.
 
 
 def is_disk_full(error: BaseException) -> bool:
@@ -116,11 +117,3 @@ def require_outside(out: Path, data: Path) -> None:
     """Datasets are read-only, and results inside one would be read as data next time."""
     if data.is_dir() and out.resolve().is_relative_to(data.resolve()):
         raise InputError(f"{out} is inside the data folder {data}. Choose a folder outside it.")
-
-
-def make_output_folder(out: Path, data: Path | None = None) -> None:
-    if data is not None:
-        require_outside(out, data)
-    if out.exists() and (out.is_file() or any(not p.name.startswith(".") for p in out.iterdir())):
-        raise InputError(f"{out} already holds files. Give --out a new or empty folder.")
-    out.mkdir(parents=True, exist_ok=True)

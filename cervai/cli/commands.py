@@ -1,16 +1,20 @@
 """One function for each command. Each imports only what it uses, as torch takes seconds."""
 
 from argparse import Namespace
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cervai
 from cervai.console import say
 from cervai.errors import InputError, listing
 
+if TYPE_CHECKING:
+    from cervai.data.options import DataOptions
+
 
 def pipeline(given: Namespace) -> None:
-    from cervai.pipeline.recipes import load_settings
+    from cervai.pipeline.recipes import given_keys, load_settings
     from cervai.pipeline.variants import choose_variants
 
     first = choose_variants(given.name)[0]
@@ -22,72 +26,100 @@ def pipeline(given: Namespace) -> None:
     from cervai.pipeline.run import run_pipeline
     from cervai.pipeline.team import lead_or_help
 
-    lead_or_help(given.devices, lambda: run_pipeline(given.name, settings, given.out))
+    keys = given_keys(given.settings)
+    lead_or_help(given.devices, lambda: run_pipeline(given.name, settings, given.out, keys))
+
+
+def _data_options(given: Namespace, only: Collection[str] | None = None) -> "DataOptions":
+    """Those that were given, which the command must be able to honour."""
+    from cervai.data.options import DataOptions
+    from cervai.pipeline.recipes import given_keys, load_settings
+
+    names = [key.removeprefix("data.") for key in given_keys(given.settings)]
+    usable = DataOptions.model_fields if only is None else only
+    if idle := [name for name in names if name not in usable]:
+        raise InputError(f"--data.{idle[0]} would have no effect here. Leave it out.")
+    data = load_settings(overrides=given.settings).data
+    return DataOptions(**data.model_dump(include=set(names)))
 
 
 def predict(given: Namespace) -> None:
     from cervai import hardware
+    from cervai.data.readers.common import COLUMN_SETTINGS
     from cervai.inference.predict import predict_to_folder
     from cervai.reporting.wording import SYNTHETIC_MODEL
 
     hardware.keep_freed_memory()
-    model = cervai.load(given.model)
+    options = _data_options(given, only=set(COLUMN_SETTINGS) - {"label_column"})
+    model = cervai.load(given.model).trained_at(given.model_microns)
     if model.info.synthetic:
         say(SYNTHETIC_MODEL)
-    table, errors = predict_to_folder(model, given.input, given.out, given.explain)
+    table, left_out = predict_to_folder(
+        model, given.input, given.out, given.microns, options, given.explain
+    )
     for name, count in table["prediction"].value_counts().items():
         say(f"{count:>8,}  {name}")
-    if "review" in table and (doubted := (table["review"] != "").sum()):
-        say(f"{doubted:,} of them are marked for review.")
+    _report_marks((table["review"] != "").sum(), len(table))
+    for reason, count in table["review"][table["review"] != ""].value_counts().items():
+        say(f"{count:>8,}  {reason}")
     say(f"{len(table):,} predictions are in {given.out / 'predictions.csv'}")
-    _report_failures(errors, given.out)
+    _report_failures(left_out, given.out)
 
 
-def _report_failures(errors: Any, out: Path) -> None:
-    if len(errors):
-        lines = listing(errors["image"] + ": " + errors["error"])
-        raise InputError(f"These got no prediction, and are in {out / 'errors.csv'}:{lines}")
+def _report_marks(marked: int, total: int) -> None:
+    from cervai.reporting.wording import review_line
+
+    say(review_line(marked, total))
+
+
+def _report_failures(left_out: Sequence[Any], out: Path) -> None:
+    if left_out:
+        raise InputError(f"These are left out, and are in {out / 'errors.csv'}:{listing(left_out)}")
 
 
 def screen(given: Namespace) -> None:
     from cervai.pipeline.screen import screen_to_folder
 
-    images, errors = screen_to_folder(
+    images, left_out = screen_to_folder(
         given.model, given.input, given.out, given.microns, given.model_microns, given.tile
     )
     for status, count in images["status"].value_counts().items():
         say(f"{count:>8,}  {status}")
     say(f"{images['cells'].sum():,} cells in {len(images):,} images: {given.out / 'report.html'}")
-    _report_failures(errors, given.out)
+    _report_marks(images["review"].sum(), images["cells"].sum())
+    _report_failures(left_out, given.out)
 
 
 def cut(given: Namespace) -> None:
     from cervai.data.cutting import cut_slides
-    from cervai.pipeline.recipes import load_settings
 
-    done = cut_slides(given.path, load_settings(overrides=given.settings).data, given.out)
+    done = cut_slides(given.path, _data_options(given), given.out)
     summary = f"{len(done.rows):,} cells in {done.rows['image'].nunique():,} fields"
     say("\n  ".join([f"{summary} are in {given.out}", *done.notes]))
     if done.microns:
         say(f"Train on them with --data.microns {done.microns:.4g}")
-    if done.left_out:
-        lines = listing(done.left_out)
-        raise InputError(f"These are left out, and are in {given.out / 'errors.csv'}:{lines}")
+    _report_failures(done.left_out, given.out)
 
 
 def evaluate(given: Namespace) -> None:
     from cervai.pipeline.evaluate import evaluate_model
-    from cervai.pipeline.recipes import load_settings
 
-    options = load_settings(overrides=given.settings).data
-    evaluate_model(cervai.load(given.model), given.path, options, given.out)
+    evaluate_model(
+        given.model,
+        given.path,
+        _data_options(given),
+        given.out,
+        run=given.run,
+        model_microns=given.model_microns,
+        patients=given.patients,
+    )
 
 
 def export(given: Namespace) -> None:
     from cervai.pipeline.export import export_model
-    from cervai.pipeline.recipes import load_settings
 
-    export_model(given.model, given.out, given.int8, load_settings(overrides=given.settings).data)
+    options = _data_options(given, only=None if given.int8 else ())
+    export_model(given.model, given.out, given.int8, options)
 
 
 def compare(given: Namespace) -> None:
@@ -103,9 +135,8 @@ def compare(given: Namespace) -> None:
 
 def audit(given: Namespace) -> None:
     from cervai.pipeline.audit import audit_to_folder
-    from cervai.pipeline.recipes import load_settings
 
-    audit_to_folder(given.path, load_settings(overrides=given.settings).data, given.out)
+    audit_to_folder(given.path, _data_options(given), given.out)
 
 
 def download(given: Namespace) -> None:

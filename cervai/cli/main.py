@@ -14,7 +14,7 @@ INTERRUPTED = 130
 TASK_COMMANDS = ("fit", "validate", "test")
 # The settings that each command takes as `--dotted.key VALUE`.
 SETTINGS = {"pipeline": "", "compare": "wandb."} | dict.fromkeys(
-    ("audit", "cut", "evaluate", "export"), "data."
+    ("audit", "cut", "evaluate", "export", "predict"), "data."
 )
 
 
@@ -47,6 +47,12 @@ def build_parser() -> argparse.ArgumentParser:
             )
         return sub
 
+    def add_microns(sub: argparse.ArgumentParser, of_inputs: bool = True) -> None:
+        flags = {"--microns": "inputs"} if of_inputs else {}
+        for flag, whose in (flags | {"--model-microns": "training images"}).items():
+            purpose = f"microns per pixel of the {whose}"
+            sub.add_argument(flag, type=_within(float, 0.01, 100), metavar="M", help=purpose)
+
     sub = command("pipeline", "train, score and save a pipeline", "RUN")
     sub.add_argument(
         "name",
@@ -69,15 +75,12 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument("model", type=Path, metavar="MODEL")
     sub.add_argument("input", type=Path, metavar="INPUT", help="an image, a folder, or a table")
     sub.add_argument("--explain", action="store_true", help="also save Grad-CAM heatmaps")
+    add_microns(sub)
 
     sub = command("screen", "find and grade the cells of fields or whole slides", "DIR")
     sub.add_argument("model", type=Path, metavar="MODEL")
     sub.add_argument("input", type=Path, metavar="INPUT", help="a field, a slide, or a folder")
-    microns = _within(float, 0.01, 100)
-    sub.add_argument("--microns", type=microns, metavar="M", help="the inputs' microns per pixel")
-    sub.add_argument(
-        "--model-microns", type=microns, metavar="M", help="those of the training data"
-    )
+    add_microns(sub)
     sub.add_argument("--tile", type=_within(int, 128, 4096), default=2048, metavar="PIXELS")
 
     sub = command("cut", "cut what was marked in QuPath out of slides, to train on", "DIR")
@@ -86,6 +89,11 @@ def build_parser() -> argparse.ArgumentParser:
     sub = command("evaluate", "score a saved model on another labelled dataset", "DIR")
     sub.add_argument("model", type=Path, metavar="MODEL")
     sub.add_argument("path", type=Path, metavar="PATH")
+    sub.add_argument("--run", type=Path, help="the run that trained a copied or exported MODEL")
+    sub.add_argument(
+        "--patients", choices=("same", "other"), help="whom ids name that the training data had too"
+    )
+    add_microns(sub, of_inputs=False)
 
     sub = command("export", "save a model as ONNX, which predicts faster on a CPU", "DIR")
     sub.add_argument("model", type=Path, metavar="MODEL")

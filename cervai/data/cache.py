@@ -73,7 +73,8 @@ def content_key(table: SampleTable, masks: bool = False) -> str:
     """Changes with any row's pixels, place or label, but not with the files' names."""
     columns = ["digest", "label", *table.identity[1:], *table.rows.filter(["side"])]
     columns += ["mask_digest"] * masks
-    return key_of([table.rows[columns].to_numpy().tolist(), table.crop, masks and table.legend])
+    parts = [table.rows[columns].to_numpy().tolist(), table.crop, masks and table.legend]
+    return key_of(parts + [table.scale] * (table.scale != 1))
 
 
 @dataclass(frozen=True)

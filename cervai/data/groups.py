@@ -1,7 +1,7 @@
 """Groups: every clue to who a sample came from, joined in one place."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 from pathlib import PurePosixPath
 
@@ -22,6 +22,7 @@ NOT_GROUPED = (
     "The samples are not grouped, as nothing tells who they came from. If several come from one "
     "patient or slide, the split can leak: give a patient column or --data.group_pattern."
 )
+ID_COLUMNS = ["group", "given_group", KNOWN_AS]
 
 
 def join_groups(groups: pd.Series, links: pd.Series) -> pd.Series:
@@ -32,11 +33,14 @@ def join_groups(groups: pd.Series, links: pd.Series) -> pd.Series:
     return pd.Series(names[first], index=groups.index, name=groups.name)
 
 
-def named_alike(rows: pd.DataFrame, others: pd.DataFrame) -> pd.Series:
-    """Which of `rows` have an id that also shows in another dataset's, in whatever spelling."""
-    columns = ["group", "given_group", KNOWN_AS]
-    theirs = set(pd.concat(same_ids(ids) for _, ids in others.filter(columns).items()))
-    return rows.filter(columns).apply(same_ids).isin(theirs).any(axis=1)
+def ids_of(rows: pd.DataFrame) -> set[str]:
+    """All that the rows' patients or slides are known as, in one spelling."""
+    return set(pd.concat(same_ids(ids) for _, ids in rows.filter(ID_COLUMNS).items()))
+
+
+def is_among(rows: pd.DataFrame, ids: Set[str]) -> pd.Series:
+    """Which of `rows` have one of another dataset's ids."""
+    return rows.filter(ID_COLUMNS).apply(same_ids).isin(ids).any(axis=1)
 
 
 def with_groups(table: SampleTable, options: DataOptions) -> SampleTable:

@@ -70,9 +70,3 @@ def _walk(
 
 def _closed(error: OSError) -> str:
     return f"it cannot be opened ({error.strerror}). Check its permissions and links."
-
-
-def find_scans(path: Path) -> tuple[Path, list[str], list[LeftOut]]:
-    from cervai.data import inputs  # Which needs this module.
-
-    return inputs.find_scans(path)

@@ -44,14 +44,14 @@ class Survey:
 
     Its rows gain `width`, `height` and `digest` (of the file's pixels), `mask_digest`, `red`,
     `green` and `blue`, `picture` (equal for identical and near-identical images), and
-    `given_group`. `signatures` has one line for each row, and so has `cell_signatures` where the
-    rows are points in fields. `mask_values` gives each region's values in words.
+    `given_group`. `signatures` (of the file) and `cell_signatures` (of its point, or its middle)
+    have one line for each row. `mask_values` gives each region's values in words.
     """
 
     table: SampleTable
     signatures: np.ndarray
     problems: list[Problem]
-    cell_signatures: np.ndarray | None = None
+    cell_signatures: np.ndarray
     mask_values: Mapping[str, str] = field(default_factory=dict)
 
     def require_usable(self, masks: bool) -> None:
@@ -105,10 +105,8 @@ def survey(
             files.append(_File(name, look_of(image), picture.microns, picture.notes))
             rows += measured
             vectors += [signatures.signature(image)] * len(measured)
-            if table.crop:
-                cell_vectors += [
-                    signatures.centre_signature(image, (row["x"], row["y"])) for row in measured
-                ]
+            points = [(row["x"], row["y"]) if table.crop else None for row in measured]
+            cell_vectors += [signatures.centre_signature(image, point) for point in points]
     if not rows:
         raise InputError(f"No image in {table.root} can be used:{listing(problems)}")
 
@@ -121,7 +119,7 @@ def survey(
     table = table.with_rows(pd.DataFrame(rows)).leaving_out(unreadable)
     table = _with_choices(_with_scale(table, files, microns), files)
     stacked = np.stack(vectors)
-    cells = np.stack(cell_vectors) if table.crop else None
+    cells = np.stack(cell_vectors)
     return Survey(_merge_copies(table, stacked), stacked, problems, cells, mask_values)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,10 +11,10 @@ import pandas as pd
 
 from cervai.data.left_out import LeftOut
 from cervai.errors import InputError
-from cervai.imaging.geometry import crop_around
+from cervai.imaging.geometry import crop_around, rescaled
 from cervai.imaging.masks import Legend, apply_legend, fill_contours, read_codes
 from cervai.imaging.reading import orientation_of, read_image
-from cervai.imaging.views import plain_crop
+from cervai.imaging.views import BEYOND_FIELD, filled_outside
 
 SAMPLE_LIMIT = 200_000
 EXTRA = "extra:"
@@ -24,7 +24,7 @@ EXTRA = "extra:"
 class SampleTable:
     """`rows` has `image`, `label` and `group`, and perhaps `mask`, `x`, `y` and `role`.
 
-    A cell's `side` replaces `crop`, and `extracted` says that no one marked its point.
+    A cell's `side` replaces `crop`, and `extracted` says that its field is not fully marked.
 
     A manifest's further columns follow, as `extra:<name>`. Paths are relative to `root`.
     `abnormal` is None until known, and empty where the classes say
@@ -34,7 +34,7 @@ class SampleTable:
     a sample came from. `left_out` lists the inputs that were given but give no row.
 
     The survey sets `legend` and `microns` (a pixel), and `mask_turned` in rows whose mask must be
-    turned as EXIF turns the image.
+    turned as EXIF turns the image. `scale` brings the images to a model's magnification.
     """
 
     name: str
@@ -50,6 +50,7 @@ class SampleTable:
     grouping: str | None = None
     left_out: tuple[LeftOut, ...] = ()
     microns: float | None = None
+    scale: float = 1
 
     @property
     def classes(self) -> list[str]:
@@ -65,8 +66,16 @@ class SampleTable:
 
     @property
     def marked(self) -> bool:
-        """Whether every row is a point that someone marked."""
-        return "x" in self.rows and not np.any(self.rows.get("extracted", False))
+        """Whether someone marked every cell of at least one field."""
+        return not self.fully_marked().rows.empty
+
+    def fully_marked(self) -> Self:
+        """The fields that a cell finder can learn from, and be scored on."""
+        if "x" not in self.rows:
+            return self.with_rows(self.rows[:0])
+        if "extracted" not in self.rows:
+            return self
+        return self.with_rows(self.rows[~self.rows.groupby("image")["extracted"].transform("any")])
 
     def masked(self) -> Self:
         return self.with_rows(self.rows[self.rows["mask"] != ""])
@@ -86,28 +95,33 @@ class SampleTable:
             f"{self.rows['group'].nunique():,} groups{', with masks' if self.has_masks else ''}"
         )
 
-    def images(self, mirror: bool = True) -> Iterator[np.ndarray]:
-        """Each row's pixels. Neighbouring rows that share a field decode it once.
-
-        Past a field's edge, networks get its mirror image. Turn `mirror` off for people.
-        """
+    def images(self) -> Iterator[np.ndarray]:
+        """Each row's pixels, for a network. Neighbouring rows that share a field decode it once."""
         read = lru_cache(maxsize=1)(read_image)
-        cut = crop_around if mirror else plain_crop
         for row in self.rows.to_dict("records"):
             try:
-                image = read(self.root / row["image"])
-                side = row.get("side", self.crop)
-                yield cut(image, row["x"], row["y"], side) if side else image
+                yield self._cut(read(self.root / row["image"]), row)
             except InputError as error:
                 raise InputError(f"{row['image']}: {error}") from error
 
-    def images_and_masks(self, mirror: bool = True) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def images_and_masks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         assert self.legend is not None, "the survey settles what the masks' values mean"
-        cut = crop_around if mirror else partial(plain_crop, fill=0)
-        for row, image in zip(self.rows.to_dict("records"), self.images(mirror), strict=True):
+        for row, image in zip(self.rows.to_dict("records"), self.images(), strict=True):
             codes = self.mask_codes(row, (row["height"], row["width"]))
-            mask = apply_legend(codes, self.legend)
-            yield image, cut(mask, row["x"], row["y"], self.crop) if self.crop else mask
+            yield image, self._cut(apply_legend(codes, self.legend), row)
+
+    def _cut(self, pixels: np.ndarray, row: Mapping[Any, Any]) -> np.ndarray:
+        if side := row.get("side", self.crop):
+            pixels = crop_around(pixels, row["x"], row["y"], max(1, round(side / self.scale)))
+        return rescaled(pixels, self.scale)
+
+    def real_part(self, index: Any, picture: np.ndarray, fill: int = BEYOND_FIELD) -> np.ndarray:
+        """A picture of one row, for people: filled where networks get the field's mirror image."""
+        if not self.crop:
+            return picture
+        place = self.rows.loc[index, ["x", "y", "width", "height"]].to_numpy(float) * self.scale
+        x, y, *size = place.round().astype(int).tolist()
+        return filled_outside(picture, x, y, size, fill)
 
     def mask_codes(self, row: Mapping[Any, Any], shape: tuple[int, ...]) -> np.ndarray:
         path = self.root / row["mask"]

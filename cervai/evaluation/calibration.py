@@ -6,6 +6,8 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
+from cervai.evaluation.decision import ABNORMAL_FROM
+
 TEMPERATURES = (0.2, 10.0)
 SHARES = np.linspace(0, 0.8, 9)
 _FLOOR = 1e-12
@@ -55,4 +57,6 @@ def fit_threshold(p_abnormal: np.ndarray, sick: np.ndarray, sensitivity: float) 
         return None
     needed = math.ceil(round(sensitivity * sick.sum(), 9))
     last_caught = np.sort(p_abnormal[sick])[-needed]
-    return min(0.5, float(last_caught + p_abnormal[p_abnormal < last_caught].max(initial=0)) / 2)
+    return min(
+        ABNORMAL_FROM, float(last_caught + p_abnormal[p_abnormal < last_caught].max(initial=0)) / 2
+    )

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from cervai.evaluation.classification import Scores
+from cervai.evaluation.decision import decide
 from cervai.evaluation.intervals import Estimate, estimate, ratio
 
 CASE_METRICS = ("accuracy", "auroc", "sensitivity", "specificity")
@@ -39,7 +40,8 @@ def by_case(images: pd.DataFrame, classes: Sequence[str], abnormal: Sequence[str
     cases = images.groupby("case")
     rows = cases.agg(group=("group", "first"), images=("image", "size"), label=("label", label))
     means = cases[["p_abnormal", *columns]].mean()
-    rows["prediction"] = np.array(classes)[means[columns].to_numpy().argmax(axis=1)]
+    decisions = decide(means[columns].to_numpy(), np.isin(classes, abnormal))
+    rows["prediction"] = np.array(classes)[decisions]
     return rows.join(means).reset_index()
 
 

@@ -40,6 +40,7 @@ class Scores:
         probabilities = table[[f"p:{name}" for name in classes]].to_numpy(float)
         self.confidence = probabilities[np.arange(len(table)), self.guess]
         self.sick = table["label"].isin(abnormal).to_numpy()
+        self.called = table["prediction"].isin(abnormal).to_numpy()
         self.p_abnormal = table["p_abnormal"].to_numpy(float) if abnormal else None
         self._pairs = _indicator(self.truth * len(classes) + self.guess, len(classes) ** 2)
         bins = confidence_bins(self.confidence)
@@ -54,7 +55,7 @@ class Scores:
             shares[f"recall:{name}"] = np.where(self.truth == index, self.correct, np.nan)
         if self.p_abnormal is None:
             return shares
-        decisions = {"": self.p_abnormal >= 0.5}
+        decisions = {"": self.called}
         if "flagged" in self.table and self.table["flagged"].notna().all():
             decisions["flagged_"] = self.table["flagged"].to_numpy(bool)
         shares["binary_accuracy"] = (decisions[""] == self.sick).astype(float)

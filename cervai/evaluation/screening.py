@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cervai.evaluation.classification import auroc
+from cervai.evaluation.decision import ABNORMAL_FROM
 from cervai.evaluation.finding import match_points
 from cervai.evaluation.intervals import Estimate, estimate, ratio
 
@@ -41,7 +42,8 @@ def score_cells(table: pd.DataFrame, abnormal: Sequence[str]) -> dict[str, Estim
         (table["label"].fillna("") != "").to_numpy(),
         table["p_abnormal"].notna().to_numpy(),
     )
-    sick, called = table["label"].isin(abnormal).to_numpy(), (table["p_abnormal"] >= 0.5).to_numpy()
+    sick = table["label"].isin(abnormal).to_numpy()
+    called = (table["p_abnormal"] >= ABNORMAL_FROM).to_numpy()
     shares = {
         "finding_precision": (marked & found, found),
         "finding_recall": (marked & found, marked),

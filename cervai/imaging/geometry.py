@@ -1,5 +1,7 @@
 """Resizing and cropping, the same way in training and in prediction."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from PIL import Image
 
@@ -15,6 +17,18 @@ def resize_image(image: np.ndarray, side: int) -> np.ndarray:
 def resize_mask(mask: np.ndarray, side: int) -> np.ndarray:
     """Nearest pixel centre: no half-pixel shift and no new values."""
     return np.asarray(Image.fromarray(mask).resize((side, side), Image.Resampling.NEAREST))
+
+
+def rescaled(pixels: np.ndarray, scale: float) -> np.ndarray:
+    """An image, or a mask, at `scale` times its size."""
+    if scale == 1:
+        return pixels
+    return resized_to(pixels, [max(1, round(side * scale)) for side in pixels.shape[:2]])
+
+
+def resized_to(pixels: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    method = Image.Resampling.NEAREST if pixels.ndim == 2 else Image.Resampling.BICUBIC
+    return np.asarray(Image.fromarray(pixels).resize((shape[1], shape[0]), method))
 
 
 def crop_around(field: np.ndarray, x: int, y: int, side: int) -> np.ndarray:

@@ -1,11 +1,10 @@
 """What the classifier is shown, given an image and its mask, and what people are shown."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 from scipy import ndimage
-
-from cervai.imaging.geometry import crop_around
 
 View = Literal["image", "overlay", "roi"]
 
@@ -38,12 +37,12 @@ def outlined(image: np.ndarray, mask: np.ndarray) -> np.ndarray:
     return drawn
 
 
-def plain_crop(
-    field: np.ndarray, x: int, y: int, side: int, fill: int = BEYOND_FIELD
+def filled_outside(
+    square: np.ndarray, x: int, y: int, size: Sequence[float], fill: int = BEYOND_FIELD
 ) -> np.ndarray:
-    """`crop_around` for people to look at: past the field's edge it is filled, not mirrored."""
-    crop = crop_around(field, x, y, side)
-    rows, columns = (np.arange(side) + centre - side // 2 for centre in (y, x))
-    crop[(rows < 0) | (rows >= field.shape[0])] = fill
-    crop[:, (columns < 0) | (columns >= field.shape[1])] = fill
-    return crop
+    """A square around a point, filled where it lies outside a field of this width and height."""
+    square, side = square.copy(), len(square)
+    columns, rows = (np.arange(side) + centre - side // 2 for centre in (x, y))
+    square[(rows < 0) | (rows >= size[1])] = fill
+    square[:, (columns < 0) | (columns >= size[0])] = fill
+    return square

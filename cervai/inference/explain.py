@@ -53,7 +53,7 @@ def _scaled(heat: Tensor) -> Tensor:
 
 def heatmap(model: Model, prediction: Prediction) -> np.ndarray:
     """0 to 1 at the image's size, for the predicted class, averaged over voting members."""
-    target = int(prediction.probabilities.argmax())
+    target = int(prediction.decision)
     members = [grad_cam(member, prediction.view, target) for member in model.classifiers]
     heat = _scaled(torch.stack(members).mean(dim=0)).cpu().numpy()
     return cv2.resize(heat, prediction.view.shape[1::-1], interpolation=cv2.INTER_LINEAR)

@@ -18,7 +18,7 @@ from cervai import hardware
 from cervai.imaging.extractor import extract_cells
 from cervai.imaging.slides import Scan
 from cervai.models.finder import STRIDE
-from cervai.models.tensors import as_input
+from cervai.models.tensors import as_input, finite
 
 Box = tuple[int, int, int, int]
 TILE = 2048
@@ -94,7 +94,7 @@ class LearnedFinder:
         inputs = as_input(inputs.to(next(self.network.parameters(), inputs).device))
         flips = [(), (2, 3), (2,), (3,)][: self.turns]
         maps = [self.network(inputs.flip(axes)).flip(axes).sigmoid() for axes in flips]
-        return torch.cat(maps).mean(dim=0).cpu()
+        return finite(torch.cat(maps).mean(dim=0), "finder").cpu()
 
 
 def _peaks(heat: Tensor, threshold: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -140,6 +140,5 @@ class ThresholdFinder:
 Finder = LearnedFinder | ThresholdFinder
 
 
-def find_all(finder: Finder, scan: Scan) -> list[Cell]:
-    """In a field at the model's own magnification."""
-    return [cell for tile in finder.tiles(scan, 1) for cell in finder.find(scan, 1, tile)]
+def find_all(finder: Finder, scan: Scan, scale: float = 1) -> list[Cell]:
+    return [cell for tile in finder.tiles(scan, scale) for cell in finder.find(scan, scale, tile)]

@@ -11,7 +11,7 @@ from torch.nn import functional
 from cervai import hardware
 from cervai.imaging.geometry import resize_image
 from cervai.models.segmenter import Segmenter
-from cervai.models.tensors import as_input, region_labels
+from cervai.models.tensors import as_input, finite, region_labels
 
 BATCH_IMAGES = 32
 BATCH_BYTES = 64 * 2**20
@@ -53,7 +53,7 @@ class Masker:
         turned = [
             self.network(inputs.rot90(k, (2, 3))).rot90(-k, (2, 3)) for k in range(self.turns)
         ]
-        return torch.stack(turned).mean(dim=0).cpu().numpy()
+        return finite(torch.stack(turned).mean(dim=0), "segmenter").cpu().numpy()
 
     def __call__(self, images: Sequence[np.ndarray]) -> list[np.ndarray]:
         return list(map(mask_from_logits, self.logits(images), images))

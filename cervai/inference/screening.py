@@ -1,6 +1,7 @@
 """One field or slide: find its cells and grade them, keeping each finished tile."""
 
 import json
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,12 +10,15 @@ import numpy as np
 import pandas as pd
 
 from cervai.console import progress_bar
+from cervai.evaluation.decision import ABNORMAL_FROM
 from cervai.imaging.slides import Scan
+from cervai.imaging.views import filled_outside
+from cervai.inference.abstention import SHIFTED, UNLIKE
 from cervai.inference.finding import TILE, Box, Cell
 from cervai.inference.model import Model
-from cervai.inference.review import UNLIKE
 
 SUMMARY = ("cells", "score", "abnormal", "flagged", "review", "status")
+FEWEST_CELLS = (10, 5000)
 Record = dict[str, Any]
 MARKER_SHARE = 1 / 6  # A found point is drawn as a circle, of this share of the crop in radius.
 _CIRCLE = np.exp(2j * np.pi * np.arange(12) / 12).view(float).reshape(-1, 2)
@@ -22,6 +26,11 @@ _CIRCLE = np.exp(2j * np.pi * np.arange(12) / 12).view(float).reshape(-1, 2)
 
 def crop_of(scan: Scan, scale: float, x: int, y: int, side: int) -> np.ndarray:
     return scan.read(x - side // 2, y - side // 2, side, side, scale)
+
+
+def picture_of(scan: Scan, scale: float, x: int, y: int, side: int) -> np.ndarray:
+    """`crop_of` for people, who must not take the mirror image past an edge for the cell."""
+    return filled_outside(crop_of(scan, scale, x, y, side), x, y, scan.scaled_size(scale))
 
 
 def _graded(model: Model, scan: Scan, scale: float, cells: list[Cell]) -> list[Record]:
@@ -33,11 +42,6 @@ def _graded(model: Model, scan: Scan, scale: float, cells: list[Cell]) -> list[R
         x, y = (int((place + 0.5) / scale) for place in (cell.x, cell.y))
         outline = None if cell.outline is None else (cell.outline / scale).round(1).tolist()
         record.update(x=x, y=y, p_cell=cell.confidence, outline=outline)
-        # Several abnormal classes can outweigh a normal one that is likelier than each.
-        side = (
-            c for c in model.classes if (c in model.info.abnormal) == (record["p_abnormal"] >= 0.5)
-        )
-        record["prediction"] = max(side, key=lambda name: record[f"p:{name}"])
     return records
 
 
@@ -82,18 +86,23 @@ def screen_scan(
                     file.write(json.dumps(records) + "\n")
             done.append(as_table(records) if records else None)
     parts = [part for part in done if part is not None] or [as_table([])]
-    return pd.concat(parts).sort_values(["y", "x"], ignore_index=True)
+    return model.with_batch_marks(pd.concat(parts).sort_values(["y", "x"], ignore_index=True))
 
 
-def summary_of(cells: pd.DataFrame) -> Record:
+def fewest_cells(scan: Scan, scale: float = 1) -> int:
+    """For a negative: one a megapixel, from a field's few up to Bethesda's least for a slide."""
+    return int(np.clip(math.prod(scan.scaled_size(scale)) / 10**6, *FEWEST_CELLS))
+
+
+def summary_of(cells: pd.DataFrame, fewest: int) -> Record:
     """The row of `images.csv`. Without cells there is no score, least of all a normal one."""
-    abnormal, doubted = cells["p_abnormal"] >= 0.5, cells["review"] != ""
-    flagged = cells.get("flagged", abnormal)
-    if cells.empty:
-        status = "inadequate"
-    elif (abnormal & (cells["review"] != UNLIKE)).any():
+    abnormal, doubted = cells["p_abnormal"] >= ABNORMAL_FROM, cells["review"] != ""
+    flagged = cells["flagged"]
+    if (abnormal & ~cells["review"].isin([UNLIKE, SHIFTED])).any():
         status = "abnormal cells"
+    elif flagged.any() or doubted.mean() > 0.5:
+        status = "review"
     else:
-        status = "review" if flagged.any() or doubted.mean() > 0.5 else "no abnormal cell found"
+        status = "no abnormal cell found" if len(cells) >= fewest else "inadequate"
     counts = (len(cells), cells["p_abnormal"].max(), abnormal.sum(), flagged.sum(), doubted.sum())
     return dict(zip(SUMMARY, (*counts, status), strict=True))

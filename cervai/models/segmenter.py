@@ -12,6 +12,7 @@ from cervai.models.sources import load_cache_first, timm_configuration
 from cervai.models.unet import UNet
 
 PAPER_UNETS = ("improved_unet", "standard_unet")
+SIZED_DECODERS = ("unet", "unetplusplus", "manet")
 
 
 class Segmenter(nn.Module):
@@ -46,7 +47,7 @@ class Segmenter(nn.Module):
             raise InputError(f"There is no segmenter {architecture!r}. Choose from: {known}.")
         self.normalise = _normalisation(encoder, pretrained)
         options: dict[str, Any] = {}
-        if name in ("unet", "unetplusplus", "manet"):
+        if name in SIZED_DECODERS:
             widths = [width * factor for factor in (16, 8, 4, 2, 1)[-depth:]]
             options = {"encoder_depth": depth, "decoder_channels": widths}
         weights: Any = True if encoder.startswith("tu-") else "imagenet"

@@ -1,6 +1,5 @@
 """`cervai export`: a model's whole chain as ONNX, and what int8 costs it."""
 
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,19 +9,21 @@ import pandas as pd
 from cervai.console import say
 from cervai.data.options import DataOptions
 from cervai.data.table import SampleTable
-from cervai.errors import InputError
+from cervai.errors import InputError, listing
 from cervai.evaluation.classification import Scores
 from cervai.evaluation.intervals import Statistics, weighted_mean
 from cervai.evaluation.paired import paired_differences
-from cervai.files import make_output_folder, write_text
+from cervai.files import write_text
 from cervai.inference import folder as model_folder
 from cervai.inference.export import write_onnx
 from cervai.inference.framing import classifier_input
 from cervai.inference.masking import network_input
 from cervai.inference.model import Model
 from cervai.inference.quantisation import quantise
-from cervai.pipeline.evaluate import Matching, matched_predictions, open_for_model
+from cervai.outputs import staged
 from cervai.pipeline.scoring import mask_rows
+from cervai.pipeline.seen import find_seen
+from cervai.pipeline.trial import Matching, matched_predictions, open_for_model
 from cervai.reporting.wording import METRICS
 
 CALIBRATION_IMAGES = 128
@@ -51,21 +52,21 @@ def export_model(source: Path, out: Path, data: Path | None, options: DataOption
         raise InputError(f"{source} is already exported. Give the model that it was made from.")
     examples = None
     if data:
-        trial = open_for_model(model, data, options)
-        known, fresh = _parted(trial.graded, trial.seen.to_numpy())
+        trial = open_for_model(model, source, data, options, find_seen(source, model.info.identity))
+        known, fresh = _parted(trial.graded, trial.known.to_numpy())
         examples = list(known.images())
-    make_output_folder(out, data)
-    with tempfile.TemporaryDirectory(prefix=".", dir=out) as scratch:
-        save_exported(model, work := Path(scratch), examples)
+        if left_out := trial.graded.left_out:
+            say(f"These are left out of the measurement:{listing(left_out)}")
+    with staged(out, data) as work:
+        save_exported(model, work, examples)
         lines = ["Exported to ONNX."]
         if data:
             lines = _losses(model, model_folder.load_model(work), trial.matching, fresh)
+            lines += ["Whether they are new to it was not checked."] * (trial.seen is None)
         card = model_folder.find_model(source) / CARD
         text = card.read_text(encoding="utf-8") if card.exists() else ""
         note = "\n".join(["The scores above are the original model's.", *lines])
         write_text(work / CARD, f"{text}\n## Export\n\n{note}\n")
-        for path in sorted(work.iterdir(), key=lambda p: p.name == model_folder.DESCRIPTION):
-            path.rename(out / path.name)
     say("\n".join([*lines, f"The model is in {out}"]))
 
 
@@ -87,6 +88,8 @@ def _dice(masks: pd.DataFrame) -> Statistics:
 
 
 def _losses(before: Model, after: Model, matching: Matching, table: SampleTable) -> list[str]:
+    if table.crop:
+        before, after = before.for_squares(), after.for_squares()
     tables = [matched_predictions(model, table, matching) for model in (after, before)]
     pairs: list[list[Statistics]] = [
         [Scores(t, matching.classes, matching.abnormal) for t in tables]

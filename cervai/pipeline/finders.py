@@ -22,8 +22,9 @@ FAINTEST = 0.05
 def is_learned(settings: FinderSettings, table: SampleTable) -> bool:
     if settings.method == "learned" and not table.marked:
         raise InputError(
-            f"The learned finder needs cells marked as points, and {table.root} labels whole "
-            "images or regions. Use --finder.method thresholds."
+            "The learned finder needs fields whose cells are all marked as points. "
+            f"{table.root} labels whole images, regions or only some cells. "
+            "Use --finder.method thresholds."
         )
     return table.marked and settings.method != "thresholds"
 
@@ -31,8 +32,12 @@ def is_learned(settings: FinderSettings, table: SampleTable) -> bool:
 def train_finder(rows: Learning, stages: Stages) -> tuple[Finder, dict[str, float]]:
     """With its score on the validation fields."""
     settings = stages.settings.finder
-    if not is_learned(settings, rows.train):
-        return ThresholdFinder(), {}
+    rows = replace(rows, train=rows.train.fully_marked(), val=rows.val.fully_marked())
+    if rows.train.rows.empty or rows.val.rows.empty:
+        raise InputError(
+            "The finder needs training and validation fields in which every cell is marked or "
+            "confirmed. Finish more fields, or use --finder.method thresholds."
+        )
     finder = LearnedFinder(stages.find(rows), settings.zoom, settings.turns, FAINTEST)
     confidences, matched = [], []
     for name, marks in rows.val.rows.groupby("image", sort=False):
@@ -61,13 +66,16 @@ def _greedily_matched(truth: np.ndarray, places: np.ndarray, radius: float) -> l
     return verdicts
 
 
-def _segments(store: Store, path: Path, digest: str) -> pd.DataFrame:
+def _segments(store: Store, path: Path, digest: str, scale: float) -> pd.DataFrame:
+    """Places in the file's pixels, and sides in the model's."""
+
     def build(work: Path) -> None:
         with open_scan(path) as scan:
-            cells = [(cell.x, cell.y, cell.side) for cell in find_all(ThresholdFinder(), scan)]
+            found = find_all(ThresholdFinder(), scan, scale)
+        cells = [(cell.x / scale, cell.y / scale, cell.side) for cell in found]
         np.save(work / "cells.npy", np.array(cells, int).reshape(-1, 3))
 
-    found = np.load(store.obtain("segments", digest, build) / "cells.npy")
+    found = np.load(store.obtain("segments", [digest, scale], build) / "cells.npy")
     return pd.DataFrame(found, columns=["x", "y", "side"])
 
 
@@ -75,9 +83,11 @@ def patches(table: SampleTable, settings: FinderSettings, store: Store, crop: in
     """The extractor's segments: those at a mark with its label, or a sample with their image's."""
     parts = []
     for name, marks in table.rows.groupby("image", sort=False):
-        cells = _segments(store, table.root / str(name), marks["digest"].iloc[0])
+        cells = _segments(store, table.root / str(name), marks["digest"].iloc[0], table.scale)
         if "x" in marks:
-            marked, found = match_points(points_of(marks), points_of(cells), settings.radius)
+            marked, found = match_points(
+                points_of(marks), points_of(cells), settings.radius / table.scale
+            )
             cells, marks = cells.iloc[found], marks.iloc[marked]
         else:
             cells = cells.sample(min(settings.patches, len(cells)), random_state=0).sort_index()

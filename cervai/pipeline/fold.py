@@ -1,40 +1,42 @@
 """One fold's model: the variant's stages in order, then all that validation rows decide."""
 
-import numpy as np
-
-from cervai.inference.finding import ThresholdFinder
+from cervai.inference.calibration import Calibration
+from cervai.inference.finding import Finder, ThresholdFinder
 from cervai.inference.model import Model, ModelInfo
-from cervai.pipeline.finders import patches, train_finder
-from cervai.pipeline.finishing import finished
+from cervai.pipeline.calibrating import calibrated
+from cervai.pipeline.finders import is_learned, patches, train_finder
+from cervai.pipeline.seen import Seen
 from cervai.pipeline.stages import Learning, Segmentation, Stages
 from cervai.pipeline.study import Study
 from cervai.pipeline.variants import Variant
 
 
-def train_model(variant: Variant, study: Study, stages: Stages) -> Model:
+def train_model(variant: Variant, study: Study, stages: Stages) -> tuple[Model, Seen]:
     settings, table = stages.settings, study.cohort.table
     rows = study.learning(stages.fold)
     seen = [study.seen(stages.fold)]
-    segmentation = masker = finder = None
+    segmentation = masker = None
     validation: dict[str, float] = {}
     if variant.segments and study.saved and study.saved.masker:
         segmentation = Segmentation(study.saved.masker, str(study.saved_key), stages.store)
-        seen.append(study.saved.seen)
+        seen += [study.saved_seen] if study.saved_seen else []
     elif variant.segments:
         source, fold = study.mask_source(stages.fold)
         masked = source.learning(fold)
         drawn = [stages.generate(masked)] if variant.gan_feeds == "segmenter" else []
         segmentation = stages.segment(masked, drawn)
-        seen.append(source.signatures(masked.train, masked.val))
+        seen.append(source.seen(masked.train, masked.val))
 
     lesions = settings.lesions if variant.subject == "cervigrams" and table.abnormal else None
     if lesions == "learned":
         masker = stages.segment(
             Learning(rows.train.masked(), rows.val.masked(), rows.classes), []
         ).masker
-    if variant.subject == "fields":
+    finder: Finder | None = None
+    if variant.subject == "fields" and is_learned(settings.finder, table):
         finder, validation = train_finder(rows, stages)
-    if isinstance(finder, ThresholdFinder):
+    elif variant.subject == "fields":
+        finder = ThresholdFinder()
         train, val = (
             patches(part, settings.finder, stages.store, settings.data.crop)
             for part in (rows.train, rows.val)
@@ -55,11 +57,13 @@ def train_model(variant: Variant, study: Study, stages: Stages) -> Model:
         crop=rows.train.crop if all(other.train.crop for other in rows.others) else None,
         turns=settings.classifier.turns,
         averaged=settings.classifier.ensemble == "mean",
-        microns=settings.data.microns,
+        microns=table.microns,
+        radius=finder and settings.finder.radius,
+        patches=finder and settings.finder.patches,
         lesions=lesions,
         validation=validation,
         weak=bool(finder) and "x" not in table.rows,
     )
     masker = segmentation.masker if segmentation else masker
-    model = Model(info, classifiers, masker, np.vstack(seen), finder)
-    return finished(model, rows, segmentation, settings)
+    model = Model(info, classifiers, Calibration(info.is_abnormal), masker, finder)
+    return calibrated(model, rows, segmentation, settings), Seen.joined(seen)

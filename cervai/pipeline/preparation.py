@@ -4,26 +4,35 @@ import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 
 from cervai.console import say
 from cervai.data.audit import audit, findings
 from cervai.data.labels import as_binary, require_abnormal, with_verdict
+from cervai.data.left_out import ERRORS
 from cervai.data.options import DataOptions
-from cervai.data.readers import read_table
+from cervai.data.readers import read_table, with_mask_values
+from cervai.data.readers.common import COLUMN_SETTINGS
 from cervai.data.splits import Shares, Split, make_split, read_split, thin_classes
 from cervai.data.survey import survey
 from cervai.data.table import SampleTable
 from cervai.errors import InputError, listing
-from cervai.inference.folder import SEGMENTER, find_model, load_model
+from cervai.inference.folder import find_model, load_model
+from cervai.inference.optics import Optics
 from cervai.pipeline.finders import is_learned
+from cervai.pipeline.seen import find_seen
 from cervai.pipeline.settings import Settings
 from cervai.pipeline.study import Cohort, Study
 from cervai.pipeline.variants import Variant
 
+GROUP_SETTINGS = ("group_column", "group_pattern", "group_ignore")
+
 
 def prepare(settings: Settings, variants: Sequence[Variant], path: Path) -> Study:
-    table, subject = read_table(path, settings.data), variants[0].subject
+    # Borrowed masks are the ones that data.mask_values describes.
+    own = {"mask_values": None} if settings.segmenter.data else {}
+    table, subject = read_table(path, settings.data.model_copy(update=own)), variants[0].subject
     if subject == "cervigrams":
         table = with_verdict(table)
     if settings.data.also:
@@ -42,12 +51,13 @@ def prepare(settings: Settings, variants: Sequence[Variant], path: Path) -> Stud
         _check_mask_settings(settings, variants, table)
     _check_subject(settings, subject, table)
     lesions = subject == "cervigrams" and bool(table.abnormal)
-    found = survey(table, masks=lesions or (segments and not borrowed), lesions=lesions)
+    found = survey(table, lesions or (segments and not borrowed), lesions, settings.data.microns)
     found.require_usable(masks=True)
     report = audit(found)
     say("\n  ".join([found.table.describe(), *findings(report)]))
     study = Study(Cohort(found, _split(found.table, settings)), report)
-    study = replace(study, others=tuple(_other(Path(p), settings) for p in settings.data.also))
+    others = (_other(Path(each), settings, found.table.microns) for each in settings.data.also)
+    study = replace(study, others=tuple(others))
     for fold in study.cohort.split.folds:
         rows = study.learning(fold)
         if (
@@ -82,15 +92,18 @@ def _check_subject(settings: Settings, subject: str, table: SampleTable) -> None
         raise InputError(f"{table.root} holds cropped cells, not fields. Use `baseline` or `roi`.")
 
 
-def _other(path: Path, settings: Settings) -> Cohort:
+def _other(path: Path, settings: Settings, microns: float | None) -> Cohort:
     """A further dataset to learn from. It is never tested, so its test rows train too."""
     try:
         found = survey(as_binary(_second_table(path, settings)), False)
         found.require_usable(masks=False)
+        if microns and found.table.microns:
+            scale = Optics(trained=microns).scale(found.table.microns)
+            found = replace(found, table=replace(found.table, scale=scale))
         split = make_split(found.table, seed=settings.seed)
     except InputError as error:
         raise InputError(f"data.also {path}: {error}") from error
-    say(f"Also learning from {found.table.describe()}")
+    say("\n  ".join([f"Also learning from {found.table.describe()}", *_caveats(found.table)]))
     return Cohort(found, replace(split, roles=split.roles.replace("test", "train")))
 
 
@@ -125,26 +138,33 @@ def _check_mask_settings(
         )
 
 
+def _caveats(table: SampleTable) -> list[str]:
+    lost = [f"{len(table.left_out):,} inputs are left out, and are in {ERRORS}."]
+    return [*table.notes, *lost * bool(table.left_out)]
+
+
 def _second_table(path: Path, settings: Settings) -> SampleTable:
-    options = DataOptions(
-        **settings.data.model_dump(include={"mask_values", "crop", "given_split"})
+    """Read with those of the run's ways of naming columns and groups that fit it."""
+    options = DataOptions(**settings.data.model_dump(include={"crop", "given_split"}))
+    naming = settings.data.model_dump(
+        include={*COLUMN_SETTINGS, *GROUP_SETTINGS}, exclude_defaults=True
     )
-    table = read_table(path, options)
-    # Grouped the same way, the same names mean the same patients. Other sets keep their groups.
-    for name in ("group_column", "group_pattern"):
-        if value := getattr(settings.data, name):
+    for count in range(len(naming), 0, -1):
+        for fitting in combinations(naming.items(), count):
             with suppress(InputError):
-                table = read_table(path, options.model_copy(update={name: value}))
-    return table
+                return read_table(path, options.model_copy(update=dict(fitting)))
+    return read_table(path, options)
 
 
 def _lender(path: Path, settings: Settings) -> Cohort:
     table = _second_table(path, settings)
     if not table.has_masks:
         raise InputError(f"{path} has no masks. Give --segmenter.data a dataset that has them.")
+    if settings.data.mask_values:
+        table = with_mask_values(table, settings.data.mask_values)
     found = survey(table)
     found.require_usable(masks=True)
-    say(f"Masks from {found.table.describe()}")
+    say("\n  ".join([f"Masks from {found.table.describe()}", *_caveats(found.table)]))
     table = found.table
     if thin_classes(table.rows):  # Only its masks are wanted, so rare classes are no obstacle.
         table = table.with_rows(table.rows.assign(label="cell"))
@@ -161,19 +181,17 @@ def _with_saved_segmenter(study: Study, path: Path) -> Study:
     if model.exported:
         raise InputError(f"The model in {path} is exported. Give the one that it was made from.")
     cohort = study.cohort
-    tested = cohort.table.rows[(cohort.split.roles == "test").any(axis=1)]
-    seen = model.has_seen(cohort.survey.signatures)
-    # By the dataset's own groups, and by those that an edited split has merged further.
-    surveyed, merged = cohort.survey.table.rows["group"], cohort.table.rows["group"]
-    touched = surveyed.isin(surveyed[seen])[merged.index]
-    leaked = tested["group"].isin(merged[touched])
-    if leaked.any():
+    tested = (cohort.split.roles == "test").any(axis=1)
+    seen = find_seen(path, model.info.identity)
+    if seen is None:
+        say(f"  {path} is not in its run's folder, so cervai cannot check what it learned from.")
+    elif (leaked := cohort.shares_with(seen.certain_for(cohort.survey)) & tested).any():
         raise InputError(
             f"The model in {path} learned from the groups of these test images. Use the split.csv "
-            f"of its run with --split, or train a new segmenter:{listing(tested['image'][leaked])}"
+            "of its run with --split, or train a new segmenter:"
+            f"{listing(cohort.table.rows['image'][leaked])}"
         )
-    with (find_model(path) / SEGMENTER).open("rb") as weights:
+    with (find_model(path) / "segmenter.safetensors").open("rb") as weights:
         digest = hashlib.file_digest(weights, "sha256").hexdigest()
-    return replace(
-        study, saved=model, saved_key=f"{digest} {model.masker.size} {model.masker.turns}"
-    )
+    key = f"{digest} {model.masker.size} {model.masker.turns}"
+    return replace(study, saved=model, saved_key=key, saved_seen=seen)

@@ -128,7 +128,15 @@ def _read(path: Path, several: bool = False, above: tuple[Path, ...] = ()) -> di
         conditional = _flattened(section, source)
         if "data.also" in conditional:
             raise InputError(f"In {path}, data.also switches {key} on, so write it outside.")
-    return inherited | _flattened(values, source) | (conditional if several else {})
+    own = _flattened(values, source) | (conditional if several else {})
+    shipped = path.resolve().is_relative_to(EXPERIMENTS.resolve())
+    return inherited | (own if shipped else _uncapped(own))
+
+
+def _uncapped(layer: dict[str, Any]) -> dict[str, Any]:
+    """Whoever asks for a number of epochs gets them, whatever budget an earlier layer set."""
+    budgets = (key.replace(".epochs", ".step_budget") for key in layer if key.endswith(".epochs"))
+    return dict.fromkeys(budgets) | layer
 
 
 def _layers(recipe: str, pipeline: str, several: bool) -> dict[str, Any]:
@@ -148,10 +156,14 @@ def _datasets(written: Any) -> list[str]:
     return [str(_absolute(name)) for path in paths if (name := str(path).strip())]
 
 
+def given_keys(overrides: Mapping[str, Any]) -> list[str]:
+    return list(_flattened(overrides, "cervai"))
+
+
 def load_settings(
     recipe: str = "quick", overrides: Mapping[str, Any] | None = None, pipeline: str = ""
 ) -> Settings:
-    given = _flattened(overrides or {}, "cervai")
+    given = _uncapped(_flattened(overrides or {}, "cervai"))
     for key in STRUCTURED:
         if isinstance(text := given.get(key), str) and text.startswith(("[", "{")):
             given[key] = _parse(text, f"--{key}")

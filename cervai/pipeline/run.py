@@ -1,6 +1,8 @@
 """`cervai pipeline`: from a dataset to scored, saved models."""
 
+import math
 import shutil
+from collections.abc import Collection
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -8,10 +10,11 @@ from typing import Any
 from cervai import __version__
 from cervai.console import say
 from cervai.data.demo import write_demo, write_demo_fields
+from cervai.data.left_out import write_errors
 from cervai.errors import InputError
 from cervai.files import require_outside, write_json, write_text
 from cervai.inference.finding import LearnedFinder
-from cervai.inference.folder import load_model, save_model
+from cervai.inference.folder import load_model, save_model, verify_model
 from cervai.inference.model import Model
 from cervai.outputs import exclusive
 from cervai.pipeline.cervigram_results import CervigramResults
@@ -25,24 +28,30 @@ from cervai.pipeline.screening_results import ScreeningResults
 from cervai.pipeline.settings import Settings
 from cervai.pipeline.stages import Stages
 from cervai.pipeline.study import Study
+from cervai.pipeline.unused import idle_settings, refuse_idle
 from cervai.pipeline.variants import VARIANTS, Variant, choose_variants
 from cervai.reporting.methods import methods_paragraph
 from cervai.reporting.model_card import model_card
 from cervai.reporting.pages import write_scores_page
 from cervai.reporting.summary import print_summary
-from cervai.reporting.tracking import Tracker, require_login
+from cervai.reporting.tracking import Tracker, WandbSettings, require_login
 from cervai.store import Store
 
 RESULTS = {"cells": Results, "fields": ScreeningResults, "cervigrams": CervigramResults}
 
 
-def run_pipeline(names: str, settings: Settings, out: Path) -> list[RunFolder]:
-    """One variant fills `out`. Several get a folder each, share their stages, and are compared."""
+def run_pipeline(
+    names: str, settings: Settings, out: Path, given: Collection[str] = ()
+) -> list[RunFolder]:
+    """One variant fills `out`. Several get a folder each, share their stages, and are compared.
+
+    `given` are the keys that must take effect.
+    """
     variants = choose_variants(names)
     store = Store(settings.store or out / "stages")
     if (settings.data.path is None) != settings.data.demo:
         raise InputError("Give either a dataset with --data PATH, or --demo for synthetic cells.")
-    read = (settings.data.path, settings.data.masks, settings.segmenter.data)
+    read = (settings.data.path, settings.data.masks, settings.data.marks, settings.segmenter.data)
     for data in (*filter(None, read), *map(Path, settings.data.also)):
         for written in (out, store.root):
             require_outside(written, data)
@@ -56,6 +65,7 @@ def run_pipeline(names: str, settings: Settings, out: Path) -> list[RunFolder]:
     study = prepare(settings, variants, settings.data.path) if settings.data.path else None
     with exclusive(out):
         study = study or prepare(settings, variants, _demo_cells(out, variants[0]))
+        refuse_idle(given, idle_settings(settings, variants, study))
         runs = {v: RunFolder(out / v.name if several else out) for v in variants}
         own = {v: settings.model_copy(update={"pipeline": v.name}) for v in variants}
         todo = [v for v in variants if not runs[v].holds_finished(own[v], study.key(v))]
@@ -66,6 +76,7 @@ def run_pipeline(names: str, settings: Settings, out: Path) -> list[RunFolder]:
                 _run_variant(variant, own[variant], study, store, run)
             else:
                 say(f"\n{variant.name} is already finished in {run.path}.")
+                _restore_models(variant, own[variant], study, store, run)
             print_summary(run.metrics(), run.path)
         if several:
             compare_runs([run.path for run in runs.values()], out / "comparison", settings.wandb)
@@ -93,7 +104,8 @@ def _run_variant(
         say(f"\n{variant.name}, fold {fold}, seed {seed}")
         stages = Stages(settings, store, tracker, fold, seed)
         place = f"folds/seed{seed}-fold{fold}" if models else "model"
-        save_model(train_model(variant, study, stages), run.path / place)
+        trained, seen = train_model(variant, study, stages)
+        seen.save(run.path, save_model(trained, run.path / place))
         # What is scored is what is shipped: the saved folder, on the raw files.
         model = load_model(run.path / place)
         found = (f"{name} {value:.3f}" for name, value in model.info.validation.items())
@@ -103,6 +115,7 @@ def _run_variant(
         models.append({"folder": place, "fold": fold, "seed": seed, **_fitted(model)})
 
     results.write(run)
+    write_errors(run.path, study.left_out)
     for record in (record for record in records if record["stage"] == "generate"):
         name = f"gan/seed{record['seed']}-fold{record['fold']}"
         write_json(run.path / f"{name}.json", record["quality"])
@@ -119,14 +132,40 @@ def _run_variant(
     run.finish()
 
 
+def _restore_models(
+    variant: Variant, settings: Settings, study: Study, store: Store, run: RunFolder
+) -> None:
+    """Make a finished run's lost model folders again, if that gives the models that it scored."""
+    metrics = run.metrics()
+    for entry in metrics["models"]:
+        try:
+            verify_model(folder := run.path / entry["folder"])
+            continue
+        except InputError:
+            say(f"{folder} is missing or damaged, so it is made again.")
+        quiet = Tracker(WandbSettings(mode="disabled"), run.path, variant.name, {})
+        stages = Stages(settings, store, quiet, entry["fold"], entry["seed"])
+        model, seen = train_model(variant, study, stages)
+        if not math.isclose(
+            model.calibration.scaling.temperature, entry["temperature"], rel_tol=1e-3
+        ):
+            raise InputError(
+                f"{folder} cannot be restored: its stages were lost too, and training gave another "
+                f"model than the one that was scored. To score that one, add --store {store.root} "
+                "and give another --out."
+            )
+        seen.save(run.path, save_model(model, folder))
+        write_text(folder / "README.md", model_card(metrics, entry))
+
+
 def _fitted(model: Model) -> dict[str, Any]:
+    scaling = model.calibration.scaling
     return {
         "transformer_blocks": max(member.blocks for member in model.classifiers),
-        "share": model.info.measurer and model.info.measurer.share,
-        "measurements": model.info.measurer.columns if model.info.measurer else [],
-        **model.info.model_dump(
-            include={"temperature", "threshold", "sensitivity", "validation", "lesions"}
-        ),
+        "share": scaling.head and scaling.head.share,
+        "measurements": scaling.head.columns if scaling.head else [],
+        **scaling.model_dump(exclude={"head"}),
+        **model.info.model_dump(include={"validation", "lesions"}),
         "finder_threshold": model.finder.threshold
         if isinstance(model.finder, LearnedFinder)
         else None,
@@ -153,6 +192,11 @@ def _metrics(
         "saved_segmenter": study.saved.info.trained_on
         if study.saved and variant.segments
         else None,
+        "saved_segmenter_unchecked": bool(
+            study.saved and variant.segments and not study.saved_seen
+        ),
+        "grouping": table.grouping or "not grouped",
+        "left_out": len(study.left_out),
         "given_split": study.cohort.split.given,
         "carved_roles": study.cohort.split.carved,
         "folds": len(study.cohort.split.folds),

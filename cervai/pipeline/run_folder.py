@@ -1,7 +1,6 @@
 """The run folder: whose it is, and whether it is finished."""
 
 import hashlib
-import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,10 +10,11 @@ import pandas as pd
 
 from cervai.errors import InputError
 from cervai.files import csv_text, read_json, read_result_csv, write_json, write_text
+from cervai.outputs import remove
 from cervai.pipeline.recipes import dump_settings, load_settings
 from cervai.pipeline.settings import Settings
 
-FORMAT = 3
+FORMAT = 4
 STATE = "run.json"
 OWN_FOLDERS = ("stages", "demo-cells")
 RESULTS = (
@@ -22,8 +22,12 @@ RESULTS = (
     "folds",
     "figures",
     "gan",
+    "seen",
     "wandb",
-    *(f"{name}.csv" for name in ("segmentation", "finding", "fields", "cases", "lesions")),
+    *(
+        f"{name}.csv"
+        for name in ("segmentation", "finding", "fields", "cases", "lesions", "errors")
+    ),
 )
 
 
@@ -41,6 +45,11 @@ def _differences(
             yield from _differences(was, value, defaults[name], f"{name}.")
         elif was != value:
             yield f"{prefix}{name} was {was}, and is now {value}"
+
+
+def _data_settings(settings: Settings) -> dict[str, Any]:
+    """Those that shape a model without changing the dataset's rows."""
+    return settings.data.model_dump(include={"microns", "crop"})
 
 
 @dataclass(frozen=True)
@@ -80,6 +89,8 @@ class RunFolder:
         if not state["finished"]:
             return False
         changes = list(_differences(state["recipe"], settings.recipe(), load_settings().recipe()))
+        was = self._data_settings(state)
+        changes += _differences(was, _data_settings(settings), {}, "data.")
         if changes or state["data"] != data_key:
             raise InputError(
                 f"{self.path} holds a different finished run: "
@@ -87,6 +98,11 @@ class RunFolder:
                 "Give another --out, or delete that folder."
             )
         return True
+
+    def _data_settings(self, state: dict[str, Any]) -> dict[str, Any]:
+        if "data_settings" in state:
+            return state["data_settings"]
+        return _data_settings(load_settings(str(self.path / "config.yaml")))  # Before format 4.
 
     def begin(self, settings: Settings, data_key: str, split: pd.DataFrame) -> None:
         text = csv_text(split)
@@ -96,15 +112,14 @@ class RunFolder:
             "format": FORMAT,
             "finished": False,
             "data": data_key,
+            "data_settings": _data_settings(settings),
             "splits": sorted(set(splits)),
         }
         write_json(self.path / STATE, state | {"recipe": settings.recipe()})
         write_text(self.path / "split.csv", text)
         write_text(self.path / "config.yaml", dump_settings(settings))
-        for stale in (self.path / name for name in RESULTS):
-            if stale.is_dir():
-                shutil.rmtree(stale)
-            stale.unlink(missing_ok=True)
+        for name in RESULTS:
+            remove(self.path / name)
 
     def finish(self) -> None:
         write_json(self.path / STATE, read_json(self.path / STATE) | {"finished": True})

@@ -18,7 +18,7 @@ def prediction_rows(model: Model, table: SampleTable) -> pd.DataFrame:
     """The rows of `predictions.csv`, under the table's index."""
     with progress_bar() as bar:
         results = bar.track(model.run(table.images()), len(table.rows), description="Scoring")
-        predicted = model.table(results)
+        predicted = model.with_batch_marks(model.table(results))
     rows = table.rows
     parts = [rows[["image", "group", "label"]], predicted.set_axis(rows.index)]
     return pd.concat([*parts, rows[table.identity[1:]]], axis=1)
@@ -50,6 +50,7 @@ def summarise(
         "grades": dict(grades),
         "test_samples": len(predictions) // repeats.ngroups,
         "test_groups": predictions["group"].nunique(),
+        "review_share": float((predictions["review"].fillna("") != "").mean()),
         **score_predictions(Scores(predictions, classes, abnormal, grades)),
         "accuracy_by_repeat": [float((r["label"] == r["prediction"]).mean()) for _, r in repeats],
         "segmentation": None if masks is None else score_masks(masks),

@@ -10,7 +10,7 @@ from cervai.evaluation.screening import match_cells, score_cells, score_fields
 from cervai.imaging.slides import open_scan
 from cervai.inference.finding import ThresholdFinder
 from cervai.inference.model import Model
-from cervai.inference.screening import screen_scan, summary_of
+from cervai.inference.screening import fewest_cells, screen_scan, summary_of
 from cervai.pipeline.finders import patches
 from cervai.pipeline.results import Results
 from cervai.pipeline.run_folder import RunFolder
@@ -41,24 +41,27 @@ def field_tables(
         model.classes, model.info.abnormal
     )
     fields, matches = [], []
+    complete = set(table.fully_marked().rows["image"])
     every = max(1, table.rows["image"].nunique() // SHOWN)
     for place, (name, marks) in enumerate(table.rows.groupby("image", sort=False)):
         known = {"image": name, "group": marks["group"].iloc[0]}
         with open_scan(table.root / str(name)) as scan:
-            cells = screen_scan(model, scan)
+            cells = screen_scan(model, scan, table.scale)
+            summary = summary_of(cells, fewest_cells(scan, table.scale))
             if place % every == 0 and len(examples.fields) < SHOWN:
                 shown = overlay(scan, cells, colours, marks if "x" in marks else None)
                 examples.fields.append(Example(str(name), f"{len(cells):,} cells found", [shown]))
-        fields.append(known | {"sick": marks["label"].isin(abnormal).any()} | summary_of(cells))
-        if table.marked:
-            rows = match_cells(marks, cells, radius)
+        fields.append(known | {"sick": marks["label"].isin(abnormal).any()} | summary)
+        if name in complete:
+            rows = match_cells(marks, cells, radius / table.scale)
             matches.append(pd.concat([pd.DataFrame(known, rows.index), rows], axis=1))
     tables = {"fields.csv": pd.DataFrame(fields)}
     return tables | ({"finding.csv": pd.concat(matches)} if matches else {})
 
 
 def field_scores(run: RunFolder, table: SampleTable) -> dict[str, Any]:
-    found = score_cells(run.table("finding.csv"), table.abnormal or ()) if table.marked else {}
+    matched = (run.path / "finding.csv").exists()
+    found = score_cells(run.table("finding.csv"), table.abnormal or ()) if matched else {}
     return {
         "screening": found | score_fields(run.table("fields.csv")),
         "weak": "x" not in table.rows,

@@ -3,16 +3,16 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from cervai.data.cache import content_key
+from cervai.data.left_out import LeftOut
 from cervai.data.splits import Split
 from cervai.data.survey import Survey
 from cervai.data.table import SampleTable
 from cervai.errors import InputError
-from cervai.imaging import signatures
 from cervai.inference.model import Model
+from cervai.pipeline.seen import Seen
 from cervai.pipeline.stages import Learning
 from cervai.pipeline.variants import Variant
 from cervai.store import key_of
@@ -33,17 +33,16 @@ class Cohort:
         train, val = (self.split.part(fold, role) for role in ("train", "val"))
         return Learning(train, val, self.table.classes)
 
-    def signatures(self, *tables: SampleTable) -> np.ndarray:
-        """One for each file, however many cells it holds."""
-        files = pd.concat(table.rows for table in tables).drop_duplicates("digest")
-        return self.survey.signatures[files.index]
+    def seen(self, *tables: SampleTable) -> Seen:
+        return Seen.of(self.survey, pd.concat(table.rows for table in tables))
 
-    def shares_with(self, other: "Cohort", table: SampleTable) -> pd.Series:
-        """Which of our rows are in a group that also shows in `table`, by name or by picture."""
-        rows = self.table.rows
-        copied = signatures.any_match(self.survey.signatures[rows.index], other.signatures(table))
-        named = rows["given_group"].str.casefold().isin(table.rows["given_group"].str.casefold())
-        return rows["group"].isin(rows["group"][copied | named])
+    def shares_with(self, seen: Seen) -> pd.Series:
+        """Which of our rows are in a group that shows there too, by name or by picture."""
+        rows, surveyed = self.table.rows, self.survey.table.rows
+        shared = seen.pictures_in(self.survey) | seen.patients_in(self.survey)
+        # By the dataset's own groups, and by those that an edited split has merged further.
+        touched = surveyed["group"].isin(surveyed["group"][shared])[rows.index]
+        return rows["group"].isin(rows["group"][touched])
 
 
 @dataclass(frozen=True)
@@ -58,13 +57,14 @@ class Study:
     lender: Cohort | None = None
     saved: Model | None = None
     saved_key: str | None = None
+    saved_seen: Seen | None = None
     others: tuple[Cohort, ...] = ()
 
     def _apart(self, other: Cohort, fold: int) -> Cohort:
         """Another dataset, without what this fold holds out."""
         roles = other.split.roles[0].copy()
         for role, barred in (("test", ["train", "val"]), ("val", ["train"])):
-            shared = other.shares_with(self.cohort, self.cohort.split.part(fold, role))
+            shared = other.shares_with(self.cohort.seen(self.cohort.split.part(fold, role)))
             roles[shared & roles.isin(barred)] = ""
         if not {"train", "val"} <= set(roles):
             raise InputError(
@@ -83,10 +83,17 @@ class Study:
         # Each dataset orders its classes by its own grades, and the network has one order.
         return replace(rows, others=tuple(replace(each, classes=rows.classes) for each in others))
 
-    def seen(self, fold: int) -> np.ndarray:
+    def seen(self, fold: int) -> Seen:
         rows = self.learning(fold)
         pairs = zip((self.cohort, *self.others), (rows, *rows.others), strict=True)
-        return np.vstack([cohort.signatures(each.train, each.val) for cohort, each in pairs])
+        return Seen.joined(cohort.seen(each.train, each.val) for cohort, each in pairs)
+
+    @property
+    def left_out(self) -> list[LeftOut]:
+        """Those of further datasets go by their whole path."""
+        further = [cohort.table for cohort in (self.lender, *self.others) if cohort]
+        others = (LeftOut(str(t.root / name), why) for t in further for name, why in t.left_out)
+        return [*self.cohort.table.left_out, *others]
 
     def describe(self) -> str:
         return "; ".join(cohort.table.describe() for cohort in (self.cohort, *self.others))

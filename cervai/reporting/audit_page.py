@@ -8,7 +8,7 @@ import pandas as pd
 from cervai.data.audit import findings
 from cervai.data.table import SampleTable
 from cervai.imaging.reading import read_image
-from cervai.reporting.examples import Example, thumbnail
+from cervai.reporting.examples import Example, row_thumbnail, thumbnail
 from cervai.reporting.pages import write_page
 
 MOST_SHOWN = 60
@@ -45,10 +45,8 @@ def write_audit_page(folder: Path, audit: dict[str, Any], table: SampleTable) ->
         most=MOST_SHOWN,
         group_sizes=pd.Series(audit["groups"]).sort_values(ascending=False, kind="stable"),
         specimens=[
-            Example(row["image"], row["label"], [thumbnail(image)])
-            for row, image in zip(
-                firsts.rows.to_dict("records"), firsts.images(mirror=False), strict=True
-            )
+            Example(row["image"], row["label"], [row_thumbnail(firsts, index, image)])
+            for (index, row), image in zip(firsts.rows.iterrows(), firsts.images(), strict=True)
         ],
         conflicts=[
             gallery(conflict["images"]) for conflict in audit["label_conflicts"][:MOST_SHOWN]
@@ -67,5 +65,7 @@ def _outlined_masks(table: SampleTable) -> list[Example]:
     each = max(1, MASKS_SHOWN // classes.ngroups)
     step = (classes["label"].transform("size") / each).clip(lower=1)
     shown = table.with_rows(rows[classes.cumcount() % step < 1].head(MOST_SHOWN))
-    pairs = zip(shown.rows.to_dict("records"), shown.images_and_masks(mirror=False), strict=True)
-    return [Example(row["mask"], row["label"], [thumbnail(*pair)]) for row, pair in pairs]
+    return [
+        Example(row["mask"], row["label"], [row_thumbnail(shown, index, *pair)])
+        for (index, row), pair in zip(shown.rows.iterrows(), shown.images_and_masks(), strict=True)
+    ]

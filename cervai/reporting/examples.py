@@ -3,6 +3,7 @@
 import base64
 import io
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -62,11 +63,12 @@ class Examples:
         """Keep the most confident mistakes of all the folds so far."""
         wrong = predictions[predictions["label"] != predictions["prediction"]]
         confidence = wrong.filter(regex="^p:").max(axis=1).nlargest(MISTAKES)
-        images = table.with_rows(table.rows.loc[confidence.index]).images()
-        for index, image in zip(confidence.index, images, strict=True):
-            row, pictures = wrong.loc[index], [thumbnail(image)]
+        chosen = table.with_rows(table.rows.loc[confidence.index])
+        for index, image in zip(confidence.index, chosen.images(), strict=True):
+            row, pictures = wrong.loc[index], [row_thumbnail(chosen, index, image)]
             if not model.exported:
-                pictures.append(thumbnail(explained(model, *model.run([image]))))
+                heatmap = explained(model, *model.run([image]))
+                pictures.append(row_thumbnail(chosen, index, heatmap))
             caption = f"{row['label']}, called {row['prediction']} ({confidence[index]:.2f})"
             self.mistakes.append(Example(row["image"], caption, pictures, confidence[index]))
         self.mistakes = sorted(self.mistakes, key=lambda example: -example.rank)[:MISTAKES]
@@ -78,17 +80,25 @@ class Examples:
         dice = _spread(scores["dice_cell"].sort_values())
         chosen = table.with_rows(table.rows.loc[dice.index])
         for index, (image, truth) in zip(dice.index, chosen.images_and_masks(), strict=True):
-            pictures = [thumbnail(image, truth), thumbnail(image, masker([image])[0])]
+            pictures = [row_thumbnail(chosen, index, image, m) for m in (truth, *masker([image]))]
             caption = f"whole-cell Dice {dice[index]:.2f}"
             self.scored_masks.append(Example(chosen.rows["image"][index], caption, pictures))
 
     def add_unscored_masks(self, masker: Masker, table: SampleTable) -> None:
         if self.unscored_masks:
             return
-        rows = table.rows.loc[_spread(table.rows["label"]).index]
-        for row, image in zip(rows.to_dict("records"), table.with_rows(rows).images(), strict=True):
-            pictures = [thumbnail(image), thumbnail(image, masker([image])[0])]
+        chosen = table.with_rows(table.rows.loc[_spread(table.rows["label"]).index])
+        for (index, row), image in zip(chosen.rows.iterrows(), chosen.images(), strict=True):
+            pictures = [row_thumbnail(chosen, index, image, m) for m in (None, *masker([image]))]
             self.unscored_masks.append(Example(row["image"], row["label"], pictures))
+
+
+def row_thumbnail(
+    table: SampleTable, index: Any, image: np.ndarray, mask: np.ndarray | None = None
+) -> str:
+    """A thumbnail of only those pixels of a row that its file holds."""
+    real = None if mask is None else table.real_part(index, mask, fill=0)
+    return thumbnail(table.real_part(index, image), real)
 
 
 def _spread(values: pd.Series) -> pd.Series:

@@ -44,6 +44,8 @@ def methods_paragraph(metrics: Values, recipe: Values, view: str) -> str:
         sentences.append(
             f"Masks came from a saved model, of a run on {metrics['saved_segmenter']}."
         )
+    if metrics["saved_segmenter_unchecked"]:
+        sentences.append("Whether that model had learned from the test images was not checked.")
     if stages["generate"]:
         fed = "segmenter" if any(r["generated"] for r in stages["segment"]) else "classifier"
         sentences.append(_gan(recipe["gan"], stages["generate"], fed))
@@ -82,18 +84,27 @@ def _epochs(records: list[Values]) -> str:
 
 
 def _split(metrics: Values, recipe: Values) -> str:
+    grouped = metrics["grouping"] != "not grouped"
+    unit = "group" if grouped else "image"
     if metrics["given_split"]:
-        how = "The given split was kept, after checking that no group crosses it"
+        how = "The given split was kept" + ", after checking that no group crosses it" * grouped
         if carved := metrics["carved_roles"]:
-            how += f", with {' and '.join(carved)} rows taken by group from its training rows"
+            how += f", with {' and '.join(carved)} rows taken by {unit} from its training rows"
     else:
         val, test = (round(100 * recipe[f"{role}_share"]) for role in ("val", "test"))
         shares = f"about {100 - val - test}/{val}/{test}"
         parts = f"into {metrics['folds']} folds" if metrics["folds"] > 1 else shares
-        how = f"The data were split by group, stratified by class, {parts} (seed {recipe['seed']})"
+        how = f"The data were split by {unit}, stratified by class, {parts} (seed {recipe['seed']})"
     refits = ", and every stage was refitted in each fold" if metrics["folds"] > 1 else ""
     seeds = f" Training was repeated with {metrics['repeats']} seeds." * (metrics["repeats"] > 1)
-    return f"{how}{refits}; near-identical images shared a group.{seeds}"
+    groups = grouping_sentence(metrics["grouping"])
+    return f"{groups} {how}{refits}; near-identical images stayed together.{seeds}"
+
+
+def grouping_sentence(grouping: str) -> str:
+    if grouping == "not grouped":
+        return "The samples were not grouped, as their patients and slides were unknown."
+    return f"The samples were grouped by {grouping}."
 
 
 def _gan(settings: Values, records: list[Values], fed: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from cervai.reporting.tables import markdown_table, markdown_text
-from cervai.reporting.wording import DISCLAIMER, SYNTHETIC, WEAK, score_lines
+from cervai.reporting.wording import DISCLAIMER, SYNTHETIC, score_lines, warnings
 
 
 def model_card(metrics: Mapping[str, Any], entry: Mapping[str, Any]) -> str:
@@ -24,7 +24,7 @@ def model_card(metrics: Mapping[str, Any], entry: Mapping[str, Any]) -> str:
     return f"""# cervai model: {metrics["variant"]}
 
 {DISCLAIMER} Do not use this model to make decisions about a patient.
-{SYNTHETIC * metrics["synthetic"]}{WEAK * metrics.get("weak", False)}
+{" ".join([SYNTHETIC] * metrics["synthetic"] + warnings(metrics))}
 
 ## Use
 
@@ -50,6 +50,6 @@ On {metrics["test_samples"]:,} test samples in {metrics["test_groups"]:,} groups
 
 The scores hold for images like the training data. Another microscope, magnification, stain or
 way of cropping can lower them greatly: measure that with `cervai evaluate`. Any image gets one of
-the classes, even if it shows no cell, so read the `review` column. This folder holds no image or
-file name, but it can recognise the images that it learned from.
+the classes, even if it shows no cell, so read the `review` column. This folder holds no image, no
+file name, and no record of which images it learned from.
 """

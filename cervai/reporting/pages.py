@@ -1,6 +1,6 @@
 """The HTML reports: one file each, with no script and nothing fetched."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from cervai.data.audit import findings
+from cervai.data.left_out import LeftOut
 from cervai.data.splits import ROLES
 from cervai.evaluation.classification import Scores
 from cervai.files import write_text
@@ -106,21 +107,23 @@ def write_screening_page(
     folder: Path,
     info: ModelInfo,
     images: pd.DataFrame,
-    errors: pd.DataFrame,
+    left_out: Sequence[LeftOut],
     overlays: list[Example],
     gallery: list[Example],
 ) -> None:
     """Inadequate images come first, since they need a new sample."""
-    ranked = images.sort_values("score", ascending=False, na_position="first")
-    ranked = ranked.groupby(ranked["score"].isna()).head(MOST_LISTED)
+    order = images.assign(first=images["status"] == "inadequate")
+    ranked = order.sort_values(["first", "score"], ascending=False).groupby("first")
+    ranked = ranked.head(MOST_LISTED).drop(columns="first")
     write_page(
         "screening.html",
         folder,
         info=info,
         synthetic=info.synthetic,
         images=ranked.assign(score=ranked["score"].map(wording.number)),
+        marked=wording.review_line(images["review"].sum(), images["cells"].sum()),
         hidden=len(images) - len(ranked),
-        errors=errors.head(MOST_LISTED),
+        errors=pd.DataFrame(left_out[:MOST_LISTED]),
         colours=class_colours(info.classes, info.abnormal),
         overlays=overlays,
         gallery=gallery,

@@ -5,9 +5,17 @@ from pathlib import Path
 from typing import Any
 
 from cervai.console import say
-from cervai.reporting.wording import SYNTHETIC, WEAK, score_lines
+from cervai.reporting.wording import SYNTHETIC, review_line, score_lines, warnings
 
-FILES = ("report.html", "predictions.csv", "segmentation.csv", "metrics.json", "model", "gan")
+FILES = (
+    "report.html",
+    "predictions.csv",
+    "segmentation.csv",
+    "metrics.json",
+    "errors.csv",
+    "model",
+    "gan",
+)
 
 
 def print_summary(metrics: Mapping[str, Any], folder: Path) -> None:
@@ -17,10 +25,13 @@ def print_summary(metrics: Mapping[str, Any], folder: Path) -> None:
     )
     if metrics["synthetic"]:
         say(f"  {SYNTHETIC}")
-    if metrics.get("weak"):
-        say(f"  {WEAK}")
+    for warning in warnings(metrics):
+        say(f"  {warning}")
     for name, score in score_lines(metrics, headline=True):
         say(f"  {name:<30}{score}")
+    if "review_share" in metrics:
+        samples = metrics["test_samples"]
+        say(f"  {review_line(metrics['review_share'] * samples, samples)}")
     for name in FILES:
         if (folder / name).exists():
             say(f"  {folder / name}")

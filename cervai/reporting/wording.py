@@ -12,6 +12,18 @@ WEAK = (
     "Weak labels: each cell took its whole image's label, so scores for cells say only how well "
     "a patch gives away its image's class."
 )
+NOT_GROUPED = (
+    "The samples are not grouped: nothing says which patient or slide they came from. If several "
+    "share one, the scores are too high and their intervals too narrow."
+)
+UNCHECKED = (
+    "cervai could not check whether the model learned from these images, since it is not in its "
+    "run's folder. If it did, the scores are too high. Give that folder with --run."
+)
+NAMESAKES = (
+    "Some groups have the same short id as one that the model learned from, and are scored as "
+    "other people. If they are the same, the scores are too high: add --patients same."
+)
 
 METRICS = {
     "accuracy": "Accuracy",
@@ -69,7 +81,7 @@ def number(value: float | None, form: str = ".3f") -> str:
 def with_interval(estimate: Mapping[str, Any]) -> str:
     if estimate["value"] is None:
         return "undefined"
-    if estimate["low"] is None:
+    if estimate["low"] == estimate["high"]:
         return f"{number(estimate['value'])} (no interval)"
     return f"{number(estimate['value'])} ({number(estimate['low'])} to {number(estimate['high'])})"
 
@@ -88,3 +100,18 @@ def score_lines(metrics: Mapping[str, Any], headline: bool = False) -> list[tupl
         for name, estimate in all_scores(metrics).items()
         if name in HEADLINE + SCREENING_HEADLINE + CERVIGRAM_HEADLINE or not headline
     ]
+
+
+def warnings(metrics: Mapping[str, Any]) -> list[str]:
+    """What undermines a run's or an evaluation's scores."""
+    found = {
+        WEAK: metrics.get("weak"),
+        NOT_GROUPED: metrics.get("grouping") == "not grouped",
+        NAMESAKES: metrics.get("namesakes"),
+        UNCHECKED: metrics.get("seen", 0) is None,
+    }
+    return [warning for warning, holds in found.items() if holds]
+
+
+def review_line(marked: float, total: int) -> str:
+    return f"{round(marked):,} of {total:,} ({marked / max(1, total):.1%}) are marked for review."

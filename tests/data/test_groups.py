@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cervai.data.groups import named_alike, with_groups
+from cervai.data.groups import ids_of, is_among, with_groups
 from cervai.data.options import DataOptions
 from cervai.data.readers import folders, read_table
 from cervai.data.readers.common import Source
@@ -173,7 +173,10 @@ def test_spellings_of_one_id_are_one():
     table, _ = grouped("{n}.png", cells, {"patient": "{p}"})
     assert list(table.rows["group"]) == ["007"] * 3 + ["Müller"] * 2 + ["P 01"] * 2 + ids[-2:]
     other = pd.DataFrame({"group": ["patient1", "0007"]})
-    assert list(table.rows["group"][named_alike(table.rows, other)].unique()) == ["007", "P 01"]
+    assert list(table.rows["group"][is_among(table.rows, ids_of(other))].unique()) == [
+        "007",
+        "P 01",
+    ]
 
 
 def test_a_pattern_or_a_named_column_joins_the_patient_column():

@@ -169,7 +169,8 @@ def test_crops_of_a_surveyed_field_are_recognised_and_other_cells_are_not(tmp_pa
 
 def test_people_see_no_mirrored_pixels(tmp_path):
     table = table_of(save_cells(tmp_path, ["0.png"]), ["0.png"], x=8, y=18)
-    [shown], [learned] = table.images(mirror=False), table.images()
+    [learned] = (table := survey(table).table).images()
+    shown = table.real_part(0, learned)
     assert np.array_equal(shown[30:, 40:], cell(0)[0][:66, :56])
     assert np.array_equal(shown[30:, 40:], learned[30:, 40:])
     assert {*shown[:30].ravel(), *shown[:, :40].ravel()} == {BEYOND_FIELD}

@@ -8,12 +8,14 @@ import torch
 from PIL import Image
 
 from cervai import InputError, load
+from cervai.imaging.views import BEYOND_FIELD
+from cervai.inference.calibration import Calibration
 from cervai.inference.explain import grad_cam
 from cervai.inference.folder import FORMAT
 from cervai.inference.masking import network_input
 from cervai.models.classifier import Classifier
 from cervai.pipeline.variants import VARIANTS
-from tests.helpers import cell, cervai, in_new_process, save, save_cells, table
+from tests.helpers import RELEASED, cell, cervai, in_new_process, save, save_cells, table
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
@@ -89,6 +91,57 @@ def test_a_damaged_or_newer_folder_is_refused(all_runs, tmp_path):
         load(folder)
 
 
+@pytest.mark.parametrize("name", ["classifier-0", "segmenter", "reviewer"])
+def test_a_few_damaged_bytes_are_noticed(all_runs, tmp_path, name):
+    for source, noise in ((all_runs / "roi", b"\0\1"), (RELEASED[-1], b"\xff\xff")):
+        folder = shutil.copytree(source / "model", tmp_path / source.name)
+        with (folder / f"{name}.safetensors").open("r+b") as file:
+            file.seek(-600, 2)
+            file.write(noise * 256)
+        with pytest.raises(InputError, match=f"damaged .{name}"):
+            load(folder)
+
+
+@pytest.mark.parametrize("part", ["classifier", "segmenter"])
+def test_nan_is_an_error_and_never_a_normal_cell(all_runs, part):
+    model = load(all_runs / "roi")
+    network = model.classifiers[0] if part == "classifier" else model.masker.network
+    next(network.parameters()).data.fill_(torch.nan)
+    with pytest.raises(InputError, match=f"{part} gives values that are not numbers"):
+        model.predict(cell(0)[0])
+
+
+def test_a_long_name_keeps_its_result_and_an_interruption_frees_the_folder(
+    all_runs, tmp_path, monkeypatch
+):
+    save_cells(tmp_path / "in", ["a.png", "x" * 250 + ".png"])
+    command = ["predict", all_runs / "roi", tmp_path / "in", "--out", tmp_path / "out"]
+
+    def full(*_):
+        raise OSError(28, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("cervai.inference.predict.write_csv", full)
+        assert cervai(*command) == 2
+    assert cervai(*command) == 0
+    assert len(table(tmp_path / "out/predictions.csv")) == 2
+    assert len(list((tmp_path / "out/masks").iterdir())) == 2
+
+
+def test_pictures_of_a_point_at_the_edge_show_no_mirror_image(all_runs, tmp_path):
+    save(tmp_path / "in/a.png", cell(0)[0])
+    (tmp_path / "in/points.csv").write_text("file;cx;cy\na.png;8;40\n")
+    columns = ["--data.image_column", "file", "--data.x_column", "cx", "--data.y_column", "cy"]
+    command = ["predict", all_runs / "roi", tmp_path / "in/points.csv", "--explain", *columns]
+    assert cervai(*command, "--out", tmp_path / "out") == 0
+    mask, heat = (
+        np.asarray(Image.open(tmp_path / f"out/{kind}/a.png.8_40.png"))
+        for kind in ("masks", "heatmaps")
+    )
+    assert not mask[:, :40].any()
+    assert (heat[:, :40] == BEYOND_FIELD).all() and heat[8:, 40:].std() > 0
+
+
 @pytest.mark.parametrize("backbone", ["test_resnet", "test_vit"])
 def test_grad_cam_finds_the_patch_that_decides_the_class(backbone):
     torch.manual_seed(0)
@@ -116,10 +169,13 @@ def test_grad_cam_finds_the_patch_that_decides_the_class(backbone):
 
 def test_a_mean_ensemble_answers_with_its_members_mean(all_runs):
     models = [load(all_runs / name) for name in ("baseline", "roi")]
-    info = models[0].info.model_copy(update={"averaged": True, "temperature": 1})
+    info = models[0].info.model_copy(update={"averaged": True})
+    plain = Calibration(info.is_abnormal)
     members, images = [model.classifiers[0] for model in models], [cell(n)[0] for n in range(4)]
     first, second, both = (
-        replace(models[0], info=info, classifiers=chosen).predict(images)["p_abnormal"]
+        replace(models[0], info=info, calibration=plain, classifiers=chosen).predict(images)[
+            "p_abnormal"
+        ]
         for chosen in (members[:1], members[1:], members)
     )
     assert not np.allclose(first, second, atol=1e-4)

@@ -58,7 +58,7 @@ def test_test_rows_reach_nothing_in_the_model_folder(demo, all_runs, tmp_path):
     repaint(data, split["image"][split["role"] == "test"])
     assert pipeline("res_dcgan_roi", data, tmp_path / "run") == 0
     files = [path for path in (tmp_path / "run/model").iterdir() if path.name != "README.md"]
-    assert len(files) == 5
+    assert len(files) == 4
     for path in files:
         assert path.read_bytes() == (all_runs / "res_dcgan_roi/model" / path.name).read_bytes()
 
@@ -153,12 +153,9 @@ def test_a_further_dataset_is_learned_from_without_what_the_run_holds_out(demo, 
     shutil.copyfile(demo / tested, other / rows["image"][0])
 
     run = tmp_path / "run"
-    assert (
-        pipeline("baseline", demo, run, "--data.also", other, "--classifier.crop_size", "true") == 0
-    )
+    assert pipeline("baseline", demo, run, "--data.also", other) == 0
     metrics, split = json.loads((run / "metrics.json").read_text()), table(run / "split.csv")
     assert metrics["classes"] == ["normal", "abnormal"]
-    assert not metrics["models"][0]["measurements"]
     assert metrics["stages"][0]["images"] > (split["role"] == "train").sum() + 20
     assert cervai("evaluate", run, other, "--out", tmp_path / "scores") == 0
     marked = table(tmp_path / "scores/predictions.csv")

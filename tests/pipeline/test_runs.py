@@ -69,6 +69,7 @@ def test_a_finished_run_is_kept_and_its_config_repeats_it(demo, tmp_path, refuse
     assert table(tmp_path / "again/predictions.csv").equals(table(run / "predictions.csv"))
 
     refused(pipeline("baseline", data, run), "seed was 2")
+    refused(pipeline("baseline", data, run, "--seed", 2, "--data.microns", 1), "microns was None")
     refused(pipeline("roi", data, run, "--seed", 2), "pipeline was baseline")
     refused(pipeline("all", data, run, "--seed", 2), "single run")
     save(data / "images/NILM/synthetic_000_0.png", cell(7)[0])
@@ -141,7 +142,9 @@ def test_the_best_recipe_reads_a_class_that_only_the_crops_size_shows(tmp_path):
         marks.append((f"{seed}.png", ("normal", "abnormal")[seed % 2], 48, 48))
     manifest = tmp_path / "fields/marks.csv"
     pd.DataFrame(marks, columns=["image", "label", "x", "y"]).to_csv(manifest, index=False)
-    network = replace(model, info=model.info.model_copy(update={"measurer": None}))
+    blended, own = model.calibration.scaling, model.calibration.network_alone
+    assert own.head is None and own.temperature != blended.temperature
+    network = replace(model, calibration=replace(model.calibration, scaling=own))
     alone = network.predict(tmp_path / "fields")["p_abnormal"]
     assert not np.allclose(model.predict(tmp_path / "fields")["p_abnormal"], alone, atol=0.01)
     assert np.allclose(model.predict(manifest)["p_abnormal"], alone, atol=1e-5)
@@ -149,6 +152,8 @@ def test_the_best_recipe_reads_a_class_that_only_the_crops_size_shows(tmp_path):
         assert cervai(command, run, manifest, "--out", tmp_path / command) == 0
         found = table(tmp_path / command / "predictions.csv")["p_abnormal"]
         assert np.allclose(found, alone, atol=1e-5)
+        flagged = table(tmp_path / command / "predictions.csv")["flagged"]
+        assert list(flagged) == list(found >= own.threshold)
 
 
 def test_cells_marked_in_fields_train_and_predict(tmp_path, refused):
@@ -168,12 +173,11 @@ def test_cells_marked_in_fields_train_and_predict(tmp_path, refused):
             tmp_path / "run",
             "--data.crop",
             32,
-            "--classifier.crop_size",
-            "true",
         )
         == 0
     )
-    assert load(tmp_path / "run").info.measurer is None
+    sized = ["--classifier.crop_size", "true"]
+    refused(pipeline("baseline", manifest, tmp_path / "no", *sized), "crop_size", "no effect")
     both = table(tmp_path / "run/predictions.csv").merge(
         load(tmp_path / "run").predict(manifest), on=["image", "x", "y"]
     )

@@ -6,15 +6,18 @@ import numpy as np
 import pandas as pd
 import pytest
 import shapely
+import tifffile
 
 from cervai import load
 from cervai.data.demo import GLASS, draw_field, write_demo_fields
 from cervai.evaluation.finding import match_points
-from cervai.imaging.geometry import resize_image
+from cervai.imaging.geometry import crop_around, resize_image
+from cervai.imaging.reading import read_image
 from cervai.imaging.slides import open_scan
+from cervai.imaging.views import BEYOND_FIELD
 from cervai.inference import screening
+from cervai.inference.abstention import SHIFTED, UNLIKE
 from cervai.inference.finding import LearnedFinder
-from cervai.inference.review import UNLIKE
 from cervai.models.finder import FinderNetwork
 from tests.helpers import cervai, pipeline, save, table
 from tests.slides import write_slide
@@ -140,6 +143,62 @@ def test_a_slide_is_rescaled_by_its_microns_or_asks_for_them(run, smear, tmp_pat
     assert len(match_points(same, points(tmp_path / "finer") / 2, 4)[0]) >= len(same) - 2 > 18
 
 
+def test_every_scene_is_screened_and_a_field_is_rescaled_like_a_slide(
+    run, smear, tmp_path, refused
+):
+    field, folder = smear[0][:820, :820], tmp_path / "in"
+    folder.mkdir()
+    with tifffile.TiffWriter(folder / "two.ome.tif", ome=True) as file:
+        for scene in (np.full_like(field, 228), field):
+            file.write(scene, photometric="rgb")
+    dots = {"resolution": (40_000, 40_000), "resolutionunit": "CENTIMETER"}
+    tifffile.imwrite(folder / "finer.tif", resize_image(field, 1640), **dots)
+    write_slide(folder / "silent.tif", field)
+    (folder / "scan.kfb").write_text("?")
+    refused(cervai("screen", run, folder, "--out", out := tmp_path / "out"), "--microns")
+    assert set(table(out / "errors.csv")["image"]) == {"scan.kfb", "silent.tif"}
+    cells = table(out / "images.csv").set_index("image")["cells"]
+    assert cells["two.ome.tif"] == 0
+    assert cells["two.ome.tif.scene2"] >= 20
+    assert abs(cells["finer.tif"] - cells["two.ome.tif.scene2"]) <= 2
+    assert (out / "two.ome.tif.scene2.geojson").exists()
+
+
+def test_a_negative_needs_more_cells_on_a_larger_image(smear, tmp_path):
+    with open_scan(save(tmp_path / "a.png", smear[0])) as scan:
+        assert [screening.fewest_cells(scan, scale) for scale in (1, 10, 100)] == [10, 196, 5000]
+        shown = screening.picture_of(scan, 1, 10, 700, 100)
+    assert (shown[:, :40] == BEYOND_FIELD).all()
+    assert np.array_equal(shown[:, 40:], smear[0][650:750, :60])
+
+
+def test_evaluate_keeps_the_runs_radius_and_scale_and_knows_crops_of_its_fields(
+    run, fields, tmp_path
+):
+    tested = table(run / "split.csv").query("role == 'test'")
+    for name in tested["image"].unique():
+        save(tmp_path / "finer" / name, resize_image(read_image(fields / name), 768))
+    marks = tested[["image", "label", "group"]].join(2 * tested[["x", "y"]])
+    marks.to_csv(tmp_path / "finer/manifest.csv", index=False)
+    command = ["evaluate", run, tmp_path / "finer", "--data.microns", 0.25, "--out"]
+    assert cervai(*command, tmp_path / "a") == 0
+    assert scores(tmp_path / "a")["finding_f1"] == pytest.approx(scores(run)["finding_f1"], abs=0.1)
+
+    strict = shutil.copytree(run / "model", tmp_path / "model") / "model.json"
+    assert json.loads(strict.read_text())["radius"] == 15
+    strict.write_text(strict.read_text().replace('"radius": 15.0', '"radius": 0.01'))
+    assert cervai("evaluate", strict.parent, *command[2:], tmp_path / "b") == 0
+    assert scores(tmp_path / "b")["finding_f1"] < 0.3
+
+    split = table(run / "split.csv")
+    for n, row in enumerate(split.itertuples()):
+        crop = crop_around(read_image(fields / row.image), row.x, row.y, 96)
+        save(tmp_path / f"crops/{row.label}/c{n:03}.png", crop)
+    assert cervai("evaluate", run, tmp_path / "crops", "--out", tmp_path / "c") == 0
+    found = table(tmp_path / "c/predictions.csv").sort_values("image", key=lambda i: i.str[-7:])
+    assert list(found["seen"]) == list(split["role"] != "test")
+
+
 def test_an_interrupted_slide_continues_and_glass_is_skipped(
     run, smear, tmp_path, monkeypatch, refused
 ):
@@ -191,13 +250,15 @@ def test_resuming_keeps_a_corrected_file(run, fields, tmp_path, monkeypatch):
         ([(0.99, True, UNLIKE), (0.1, False, ""), (0.1, False, "")], "review"),
         ([(0.3, True, ""), (0.1, False, "")], "review"),
         ([(0.1, False, UNLIKE)], "review"),
-        ([(0.1, False, "")], "no abnormal cell found"),
+        ([(0.99, True, SHIFTED)] * 12, "review"),
+        ([(0.1, False, "")] * 10, "no abnormal cell found"),
+        ([(0.1, False, "")] * 9, "inadequate"),
         ([], "inadequate"),
     ],
 )
 def test_only_an_image_of_clear_cells_reads_as_clear(cells, status):
     rows = pd.DataFrame(cells, columns=["p_abnormal", "flagged", "review"])
-    assert screening.summary_of(rows)["status"] == status
+    assert screening.summary_of(rows, fewest=10)["status"] == status
 
 
 def test_the_papers_method_runs_on_points_and_on_weak_labels(fields, tmp_path, capsys, refused):

@@ -19,10 +19,7 @@ def read(source: Source) -> SampleTable | None:
         return None
     rows = pd.DataFrame({"image": str(p), "label": found[p], "group": str(p)} for p in main)
     table = SampleTable("Intel & MobileODT", source.root, rows, abnormal=(), unit="photographs")
-    table = table.with_note(
-        "The types describe the transformation zone's anatomy, not disease. "
-        "The set has no patient ids, so each photograph is its own group."
-    )
+    table = table.with_note("The types describe the transformation zone's anatomy, not disease.")
     if additional := len(found) - len(main):
         table = table.with_note(
             f"{additional:,} additional photographs are left out, because they repeat patients."

@@ -1,0 +1,117 @@
+"""From evidence to answers: the blend, the temperature, the threshold and the marks for review."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from cervai.evaluation import calibration as fitting
+from cervai.evaluation.decision import decide, p_abnormal
+from cervai.imaging.morphometry import OF_THE_CROP
+from cervai.inference.abstention import (
+    CLOSE,
+    DISPUTED,
+    UNCHECKED,
+    UNLIKE,
+    Abstention,
+    margins,
+)
+from cervai.inference.evidence import Evidence
+from cervai.inference.morphometry_head import MorphometryHead
+
+
+class Scaling(BaseModel, frozen=True, allow_inf_nan=False):
+    """A blend, with the temperature and the threshold that were fitted on it and on no other."""
+
+    head: MorphometryHead | None = Field(default=None, alias="measurer")
+    temperature: float = Field(default=1.0, gt=0)
+    sensitivity: float | None = None
+    threshold: float | None = Field(default=None, ge=0, le=1)
+
+    @classmethod
+    def fit(
+        cls,
+        val: Evidence,
+        labels: np.ndarray,
+        abnormal: np.ndarray,
+        sensitivity: float,
+        head: MorphometryHead | None = None,
+    ) -> "Scaling":
+        if head:
+            opinion = head.probabilities(val.measurements)
+            share = fitting.fit_share(val.probabilities, opinion, labels)
+            head = head.model_copy(update={"share": share})
+        temperature = fitting.fit_temperature(cls(measurer=head).probabilities(val), labels)
+        scaled = cls(measurer=head, temperature=temperature)
+        scores = p_abnormal(scaled.probabilities(val), abnormal)
+        threshold = fitting.fit_threshold(scores, abnormal[labels], sensitivity)
+        if threshold is None:
+            return scaled
+        return scaled.model_copy(update={"threshold": threshold, "sensitivity": sensitivity})
+
+    @property
+    def reads_crop_size(self) -> bool:
+        return bool(self.head and set(OF_THE_CROP) & set(self.head.columns))
+
+    def probabilities(self, evidence: Evidence) -> np.ndarray:
+        blended = evidence.probabilities
+        if self.head:
+            opinion = self.head.probabilities(evidence.measurements)
+            blended = fitting.blend(blended, opinion, self.head.share)
+        return fitting.apply_temperature(blended, self.temperature)
+
+
+class Answers(NamedTuple):
+    """A row for each image. `unusual` is what `Abstention.has_shifted` judges a batch by."""
+
+    probabilities: np.ndarray
+    decision: np.ndarray
+    review: list[str]
+    unusual: np.ndarray
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """All that validation rows decide. `abnormal` says which of the classes are.
+
+    `network_alone` stands in for a `scaling` that reads the crop's size, where that says nothing.
+    """
+
+    abnormal: np.ndarray
+    scaling: Scaling = Scaling()  # noqa: RUF009 (it is frozen)
+    abstention: Abstention | None = None
+    network_alone: Scaling | None = None
+
+    def fitted(
+        self,
+        train: Evidence,
+        val: Evidence,
+        val_labels: np.ndarray,
+        sensitivity: float,
+        head: MorphometryHead | None = None,
+    ) -> "Calibration":
+        rows = (val, val_labels, self.abnormal, sensitivity)
+        scaling = Scaling.fit(*rows, head)
+        abstention = Abstention.fit(train, val, margins(scaling.probabilities(val), self.abnormal))
+        alone = Scaling.fit(*rows) if scaling.reads_crop_size else None
+        return Calibration(self.abnormal, scaling, abstention, alone)
+
+    def without_blend(self) -> "Calibration":
+        """A model of format 3 fitted nothing for its network alone, which then stays unscaled."""
+        return replace(self, scaling=self.network_alone or Scaling(), network_alone=None)
+
+    def answers(self, evidence: Evidence) -> Answers:
+        probabilities = self.scaling.probabilities(evidence)
+        decision = decide(probabilities, self.abnormal)
+        normal = ~self.abnormal[decision]
+        # At another magnification the measurements mislead, and can talk the network down.
+        disputed = normal & self.abnormal[decide(evidence.probabilities, self.abnormal)]
+        unlike = unusual = evidence.empty
+        tests = {DISPUTED: disputed, UNCHECKED: normal & self.abnormal.any()}
+        if self.abstention:
+            unlike, unusual = self.abstention.strangeness(evidence)
+            close = margins(probabilities, self.abnormal) < self.abstention.limits[1]
+            tests = {CLOSE: close, DISPUTED: disputed}
+        review = np.select([unlike | evidence.empty, *tests.values()], [UNLIKE, *tests], "")
+        return Answers(probabilities, decision, review.tolist(), unusual & ~evidence.empty)

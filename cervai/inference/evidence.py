@@ -1,0 +1,20 @@
+"""All that a model learns about some images before it decides anything."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Evidence(NamedTuple):
+    """A row for each image. `probabilities` are the networks' own, before calibration."""
+
+    probabilities: np.ndarray
+    features: np.ndarray
+    measurements: np.ndarray
+    appearance: np.ndarray
+    empty: np.ndarray  # The image is flat, or the segmenter finds no cell in it.
+
+    @classmethod
+    def joined(cls, parts: Iterable["Evidence"]) -> "Evidence":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))

@@ -1,0 +1,105 @@
+"""Reading what a model is to predict on, at the model's magnification."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from cervai.console import say
+from cervai.data.inputs import Input
+from cervai.data.left_out import LeftOut
+from cervai.data.options import DataOptions
+from cervai.errors import InputError
+from cervai.imaging.geometry import crop_around, rescaled, resized_to
+from cervai.imaging.reading import Picture, as_rgb, read_picture
+from cervai.imaging.views import filled_outside
+from cervai.inference.optics import Optics
+
+# A model of cells cut from fields takes a ready-made crop up to this many times its own size.
+CROP_SLACK = 3
+
+
+@dataclass(frozen=True)
+class Sample:
+    """`pixels` are at the model's scale. `shape` is theirs before that, in a file of `size`."""
+
+    source: Input
+    pixels: np.ndarray
+    shape: tuple[int, ...]
+    size: tuple[int, ...]
+
+    def as_given(self, picture: np.ndarray, fill: int) -> np.ndarray:
+        """A picture of `pixels` at the input's own scale, without what was only mirrored."""
+        picture = resized_to(picture, self.shape)
+        point = self.source.point
+        return filled_outside(picture, *point, self.size, fill) if point else picture
+
+
+@dataclass
+class SampleReader:
+    """Notes the `places` of the inputs that it has read so far, and the `failures` of the rest."""
+
+    crop: int | None
+    optics: Optics
+    places: list[int] = field(default_factory=list)
+    failures: list[LeftOut] = field(default_factory=list)
+    _said_unknown: bool = False
+
+    def __post_init__(self) -> None:
+        try:
+            self.optics.scale(None)
+        except InputError as error:
+            raise InputError(f"The input cannot be rescaled: {error}") from error
+
+    def read(self, inputs: Sequence[Input]) -> Iterator[Sample]:
+        picture_of = lru_cache(maxsize=1)(_read_aloud)
+        for place, each in enumerate(inputs):
+            try:
+                if isinstance(each.source, str):
+                    sample = self._sample(each, picture_of(each.name, each.source))
+                else:
+                    sample = self._sample(each, Picture(as_rgb(each.source)))
+            except InputError as error:
+                point = "at {}, {}: ".format(*each.point) if each.point else ""
+                self.failures.append(LeftOut(each.name, f"{point}{error}"))
+            else:
+                self.places.append(place)
+                yield sample
+
+    def _sample(self, source: Input, picture: Picture) -> Sample:
+        scale, image = self._scale(picture.microns), picture.pixels
+        size = image.shape[1::-1]
+        if source.point is None:
+            require_one_cell(*size, self.crop, scale)
+        else:
+            side = round((self.crop or DataOptions().crop) / scale)
+            image = crop_around(image, *source.point, side)
+        return Sample(source, rescaled(image, scale), image.shape[:2], size)
+
+    def _scale(self, stated: float | None) -> float:
+        if self.optics.trained or not stated:
+            return self.optics.scale(stated)
+        if not self._said_unknown:
+            say(
+                "The files state their microns per pixel, but the model records none, so nothing "
+                "is rescaled. Another scale is marked for review; --model-microns corrects it."
+            )
+            self._said_unknown = True
+        return 1
+
+
+def _read_aloud(name: str, path: str) -> Picture:
+    picture = read_picture(Path(path))
+    for note in picture.notes:
+        say(f"{name}: {note}")
+    return picture
+
+
+def require_one_cell(width: int, height: int, crop: int | None, scale: float = 1) -> None:
+    if crop and min(width, height) * scale > CROP_SLACK * crop:
+        raise InputError(
+            f"it is {width}×{height}, but this model grades {crop} px crops around a nucleus. "
+            "Give a table with the columns image, x and y, or use `cervai screen`."
+        )
