@@ -20,6 +20,7 @@ import cervai
 from benchmarks.turns import Turn, race, show
 from cervai import hardware
 from cervai.imaging.reading import read_image
+from cervai.inference.calibration import Calibration
 from cervai.inference.folder import save_model
 from cervai.inference.model import Model, ModelInfo
 from cervai.models.classifier import Classifier
@@ -42,7 +43,7 @@ def untrained(backbone: str, size: int) -> Model:
     for layer in network.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):  # Some gains start at zero, hiding any error.
             layer.weight.data.clamp_(min=0.3)
-    return Model(info, [network], None, np.zeros((1, 1), np.float32))
+    return Model(info, [network], Calibration(info.is_abnormal))
 
 
 def eager(model: Path, images: Path, turn: Turn) -> None:

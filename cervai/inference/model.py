@@ -108,8 +108,10 @@ class Model:
         left_out: list[LeftOut] = []
         if isinstance(images, str | os.PathLike):
             inputs, left_out = find_inputs(Path(images), self.info.crop)
+        elif isinstance(images, Image.Image) or getattr(images, "ndim", 4) in (2, 3):
+            inputs = inputs_from([images])
         else:
-            inputs = inputs_from([images] if _is_one_picture(images) else images)
+            inputs = inputs_from(images)
         model = self.suited_to(inputs)
         reader = SampleReader(self.info.crop, Optics(microns, self.info.microns))
         table = model.table(model.run(sample.pixels for sample in reader.read(inputs)))
@@ -223,14 +225,10 @@ class Model:
             for folder in PurePosixPath(name).parents[:-1]:
                 batches[str(folder)].append(place)
         if abstention := self.calibration.abstention:
-            for rows in (slice(None), *batches.values()):
+            for rows in (list(range(len(table))), *batches.values()):
                 shifted[rows] |= abstention.has_shifted(unusual[rows])
         review = table["review"].mask(shifted & (table["review"] != UNLIKE), SHIFTED)
         return table.assign(review=review).drop(columns="unusual")
-
-
-def _is_one_picture(images: Any) -> bool:
-    return isinstance(images, Image.Image) or (isinstance(images, np.ndarray) and images.ndim < 4)
 
 
 def named(table: pd.DataFrame, inputs: Sequence[Input]) -> pd.DataFrame:

@@ -72,7 +72,7 @@ class SampleReader:
         scale, image = self._scale(picture.microns), picture.pixels
         size = image.shape[1::-1]
         if source.point is None:
-            require_one_cell(*size, self.crop, scale)
+            require_one_cell(size[0], size[1], self.crop, scale)
         else:
             side = round((self.crop or DataOptions().crop) / scale)
             image = crop_around(image, *source.point, side)
