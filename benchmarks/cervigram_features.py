@@ -15,9 +15,9 @@ import cv2
 import numpy as np
 from skimage.filters import gabor
 
-from cervai.imaging.cervigram import Transform, feature_maps
-from cervai.imaging.denoising import dnrf
-from cervai.imaging.gabor import FREQUENCY, ORIENTATIONS, gabor_maximum
+from cervai.imaging.cervigram.denoising import dnrf
+from cervai.imaging.cervigram.gabor import FREQUENCY, ORIENTATIONS, gabor_maximum
+from cervai.imaging.cervigram.maps import Transform, feature_maps
 from cervai.imaging.geometry import resize_image
 from cervai.imaging.reading import IMAGE_SUFFIXES, read_image
 

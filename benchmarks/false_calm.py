@@ -14,13 +14,13 @@ import pandas as pd
 
 import cervai
 from cervai import hardware
+from cervai.config.recipes import load_settings
 from cervai.data.readers import read_table
 from cervai.data.table import SampleTable
 from cervai.evaluation.intervals import estimate, weighted_mean
 from cervai.imaging.geometry import rescaled
 from cervai.inference.model import Model
-from cervai.pipeline.recipes import load_settings
-from cervai.pipeline.run_folder import RunFolder
+from cervai.pipelines.run_folder import RunFolder
 from cervai.reporting.wording import with_interval
 
 

@@ -19,12 +19,12 @@ from torchvision.datasets import ImageFolder
 import cervai
 from benchmarks.turns import Turn, race, show
 from cervai import hardware
+from cervai.commands.export import save_exported
 from cervai.imaging.reading import read_image
 from cervai.inference.calibration import Calibration
 from cervai.inference.folder import save_model
 from cervai.inference.model import Model, ModelInfo
 from cervai.models.classifier import Classifier
-from cervai.pipeline.export import save_exported
 
 
 def untrained(backbone: str, size: int) -> Model:

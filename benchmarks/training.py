@@ -17,20 +17,20 @@ from torch.utils.data import default_collate
 from benchmarks import plain
 from benchmarks.turns import Turn, race, show
 from cervai import hardware
+from cervai.config.recipes import load_settings
 from cervai.console import console
-from cervai.data.cache import cache_cells
-from cervai.data.datamodules import BaseDataModule
+from cervai.data.loading.cache import cache_cells
+from cervai.data.loading.datamodules import BaseDataModule
 from cervai.data.readers import read_table
 from cervai.data.survey import survey
 from cervai.data.table import SampleTable
-from cervai.pipeline import training
-from cervai.pipeline.recipes import load_settings
-from cervai.pipeline.stages import classification_task, segmentation_task
-from cervai.pipeline.training import fit
+from cervai.pipelines.stages import classification_task, segmentation_task
 from cervai.store import Store
 from cervai.tasks.base import Task
 from cervai.tasks.capture import CapturedStep
 from cervai.tasks.gan import GANTask
+from cervai.training import fit as training
+from cervai.training.fit import fit
 
 TASKS = ("classifier", "segmenter", "gan")
 FROZEN_EPOCHS = 20

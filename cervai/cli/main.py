@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cervai import __version__
 from cervai.errors import InputError
-from cervai.pipeline.variants import OTHERS, VARIANTS
+from cervai.pipelines.variants import OTHERS, VARIANTS
 
 BAD_INPUT = 2
 INTERRUPTED = 130
@@ -147,7 +147,7 @@ def _run(arguments: list[str]) -> None:
         return run_task(arguments)
     rest, settings = _take_settings(arguments)
     parsed = build_parser().parse_args(rest, argparse.Namespace(settings=settings))
-    from cervai.cli import commands
+    from cervai.cli import handlers as commands
 
     return getattr(commands, parsed.command)(parsed)
 

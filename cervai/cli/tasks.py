@@ -8,12 +8,12 @@ from lightning import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from cervai import hardware
-from cervai.data.datamodules import AnyDataModule
+from cervai.config.recipes import EXPERIMENTS, find_recipe
+from cervai.data.loading.datamodules import AnyDataModule
 from cervai.errors import InputError
-from cervai.pipeline.recipes import EXPERIMENTS, find_recipe
-from cervai.pipeline.team import SharedBatchNorm
 from cervai.tasks import classification, gan, segmentation
 from cervai.tasks.base import Task
+from cervai.training.process_group import SharedBatchNorm
 
 # Importing the tasks is what lets a config name them without their module.
 TASKS = (classification.ClassificationTask, gan.GANTask, segmentation.SegmentationTask)

@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 from torch import Tensor
 
-from cervai.imaging.cervigram import Transform, feature_maps
+from cervai.imaging.cervigram.maps import Transform, feature_maps
 from cervai.imaging.geometry import resize_image
 from cervai.inference.masking import network_input
 from cervai.models.cervixnet import transform_of

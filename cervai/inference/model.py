@@ -21,7 +21,7 @@ from cervai.data.left_out import LeftOut
 from cervai.errors import InputError
 from cervai.evaluation.decision import ABNORMAL_FROM, p_abnormal
 from cervai.imaging.appearance import appearance, is_flat
-from cervai.imaging.cervigram import lesion_map
+from cervai.imaging.cervigram.maps import lesion_map
 from cervai.imaging.morphometry import MEASUREMENTS, as_columns, measure
 from cervai.imaging.views import View, render
 from cervai.inference.abstention import SHIFTED, UNLIKE

@@ -4,13 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
-from pydantic import Field
 
+from cervai.config.settings import WandbSettings
 from cervai.errors import InputError
-from cervai.options import Options
 from cervai.reporting.wording import all_scores
 
 if TYPE_CHECKING:  # Otherwise imported where it is used, as it takes a second.
@@ -31,13 +30,6 @@ PRIVATE: dict[str, Any] = {
     "x_disable_machine_info": True,
     "x_save_requirements": False,
 }
-
-
-class WandbSettings(Options):
-    mode: Literal["offline", "online", "disabled"] = "offline"
-    project: str = Field(default="cervai", pattern=r"^[^/\\#?%:]+$", max_length=128)
-    entity: str | None = None
-    images: bool = False
 
 
 def require_login() -> None:

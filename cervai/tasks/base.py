@@ -10,7 +10,7 @@ from lightning import LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
-from cervai.data.loading import Batch
+from cervai.data.loading.datasets import Batch
 from cervai.errors import InputError
 from cervai.tasks.capture import CapturedStep, Scores
 

@@ -9,7 +9,7 @@ from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 from torch.nn import functional
 
-from cervai.data.loading import Batch
+from cervai.data.loading.datasets import Batch
 from cervai.errors import InputError
 from cervai.models.backbone import Backbone
 from cervai.models.caspnet import Neck

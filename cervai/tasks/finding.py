@@ -3,7 +3,7 @@
 import torch
 from torch.nn import functional
 
-from cervai.data.loading import Batch
+from cervai.data.loading.datasets import Batch
 from cervai.models.finder import STRIDE, FinderNetwork
 from cervai.models.tensors import as_input
 from cervai.tasks.base import Schedule, Task

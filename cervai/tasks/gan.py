@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.func import functional_call
 from torch.nn import functional
 
-from cervai.data.loading import Batch
+from cervai.data.loading.datasets import Batch
 from cervai.errors import InputError
 from cervai.models.gan import NOISE, Discriminator, Generator, NoiseEncoder
 from cervai.models.tensors import as_input, region_maps

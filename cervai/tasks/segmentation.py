@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from cervai.data.loading import Batch
+from cervai.data.loading.datasets import Batch
 from cervai.errors import InputError
 from cervai.models.segmenter import Segmenter
 from cervai.models.tensors import as_input, region_maps

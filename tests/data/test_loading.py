@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import torch
 
-from cervai.data import device_loading
-from cervai.data.batch_transforms import augment_batch
-from cervai.data.cache import cache_cells
-from cervai.data.device_loading import DeviceBatches
-from cervai.data.loading import CellDataset, Draws, EpochDraws
+from cervai.data.loading import device_loading
+from cervai.data.loading.batch_transforms import augment_batch
+from cervai.data.loading.cache import cache_cells
+from cervai.data.loading.datasets import CellDataset, EpochSampler, Sampler
+from cervai.data.loading.device_loading import DeviceBatches
 from cervai.data.readers import read_table
 from cervai.data.survey import survey
 from cervai.store import Store
@@ -43,27 +43,27 @@ def dataset(demo, tmp_path):
 @pytest.mark.parametrize(("batch", "processes"), [(8, 2), (9, 2), (18, 4), (200, 3)])
 def test_processes_share_out_the_batches_of_one(dataset, batch, processes):
     def batches(*place):
-        draws = EpochDraws(dataset("none"), batch, lambda: 3, False, *place)
+        draws = EpochSampler(dataset("none"), batch, lambda: 3, False, *place)
         assert len(list(draws)) == len(draws)
         return np.reshape(list(draws), (-1, draws.share))
 
     shared = np.hstack([batches(rank, processes) for rank in range(processes)])
     assert np.array_equal(np.sort(shared), np.sort(batches()))
     assert len(set(shared.ravel() % 120)) == shared.size
-    scored = [row for rank in range(processes) for row in Draws(499, rank, processes)]
+    scored = [row for rank in range(processes) for row in Sampler(499, rank, processes)]
     assert sorted(scored) == list(range(499))
 
 
 def test_balanced_draws_even_out_the_classes(dataset):
     cells = dataset("none")
     cells.strata = (np.arange(120) < 6).astype(int)
-    draws = [d for epoch in range(9) for d in EpochDraws(cells, 8, lambda e=epoch: e, True)]
+    draws = [d for epoch in range(9) for d in EpochSampler(cells, 8, lambda e=epoch: e, True)]
     assert cells.strata[np.array(draws) % 120].mean() == pytest.approx(0.5, abs=0.05)
     assert len(set(draws)) == len(draws)
 
 
 def on_device(cells, epoch=0):
-    draws = EpochDraws(cells, 8, lambda: epoch)
+    draws = EpochSampler(cells, 8, lambda: epoch)
     batches = list(DeviceBatches(cells, 8, draws, torch.device("cpu")))
     return draws, {name: torch.cat([batch[name] for batch in batches]) for name in batches[0]}
 

@@ -8,12 +8,12 @@ import torch
 
 import cervai
 from cervai import hardware
-from cervai.data.datamodules import AnyDataModule
-from cervai.pipeline import training
-from cervai.pipeline.settings import Training
+from cervai.config.settings import Training
+from cervai.data.loading.datamodules import AnyDataModule
 from cervai.tasks.classification import ClassificationTask
 from cervai.tasks.gan import GANTask, disturb
 from cervai.tasks.segmentation import SegmentationTask
+from cervai.training import fit as training
 from tests.helpers import in_new_process, pipeline, pipeline_arguments, table
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

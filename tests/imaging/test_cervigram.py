@@ -4,8 +4,14 @@ import numpy as np
 import pytest
 
 from cervai.errors import InputError
-from cervai.imaging.cervigram import CHANNELS, Transform, feature_maps, lesion_map, step_pictures
-from cervai.imaging.denoising import dnrf
+from cervai.imaging.cervigram.denoising import dnrf
+from cervai.imaging.cervigram.maps import (
+    CHANNELS,
+    Transform,
+    feature_maps,
+    lesion_map,
+    step_pictures,
+)
 from cervai.imaging.geometry import resize_image
 
 TRANSFORMS = get_args(Transform)

@@ -3,7 +3,7 @@ import pytest
 from scipy.ndimage import gaussian_filter
 from skimage.metrics import peak_signal_noise_ratio
 
-from cervai.imaging.denoising import THRESHOLD, dnrf
+from cervai.imaging.cervigram.denoising import THRESHOLD, dnrf
 
 
 def pixel_by_pixel(grey):

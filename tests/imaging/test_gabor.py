@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from skimage.filters import gabor
 
-from cervai.imaging.gabor import FREQUENCY, gabor_maximum
+from cervai.imaging.cervigram.gabor import FREQUENCY, gabor_maximum
 
 
 def grating(frequency, degrees):

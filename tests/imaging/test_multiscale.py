@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.ndimage import center_of_mass
 
-from cervai.imaging.multiscale import (
+from cervai.imaging.cervigram.multiscale import (
     BANDS,
     contourlet_maximum,
     inverse_nsct,

@@ -3,7 +3,7 @@ import pytest
 from scipy.ndimage import generic_filter
 from skimage.feature import graycomatrix, graycoprops
 
-from cervai.imaging.texture import GLCM_PROPERTIES, LTP_TOLERANCE, glcm, lbp, ltp
+from cervai.imaging.cervigram.texture import GLCM_PROPERTIES, LTP_TOLERANCE, glcm, lbp, ltp
 
 
 def patterns(grey, is_set):

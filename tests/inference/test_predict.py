@@ -14,7 +14,7 @@ from cervai.inference.explain import grad_cam
 from cervai.inference.folder import FORMAT
 from cervai.inference.masking import network_input
 from cervai.models.classifier import Classifier
-from cervai.pipeline.variants import VARIANTS
+from cervai.pipelines.variants import VARIANTS
 from tests.helpers import RELEASED, cell, cervai, in_new_process, save, save_cells, table
 
 
@@ -121,7 +121,7 @@ def test_a_long_name_keeps_its_result_and_an_interruption_frees_the_folder(
         raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr("cervai.inference.predict.write_csv", full)
+        patch.setattr("cervai.commands.predict.write_csv", full)
         assert cervai(*command) == 2
     assert cervai(*command) == 0
     assert len(table(tmp_path / "out/predictions.csv")) == 2

@@ -3,6 +3,7 @@ import math
 import pytest
 import torch
 
+from cervai.config.recipes import load_settings
 from cervai.errors import InputError
 from cervai.inference.explain import grad_cam
 from cervai.inference.folder import load_weights, save_weights
@@ -12,8 +13,7 @@ from cervai.models.finder import FinderNetwork
 from cervai.models.gan import NOISE, Discriminator, Generator
 from cervai.models.segmenter import Segmenter
 from cervai.models.unet import UNet
-from cervai.pipeline.recipes import load_settings
-from cervai.pipeline.stages import classification_task
+from cervai.pipelines.stages import classification_task
 
 IMAGES = torch.rand(2, 3, 64, 64, generator=torch.Generator().manual_seed(0))
 LABELS = torch.tensor([0, 2])

@@ -2,7 +2,7 @@ import pytest
 import torch
 from lightning import Trainer
 
-from cervai.data.datamodules import AnyDataModule
+from cervai.data.loading.datamodules import AnyDataModule
 from cervai.models.gan import NOISE
 from cervai.models.tensors import as_input
 from cervai.tasks.classification import ClassificationTask

@@ -1,0 +1,60 @@
+"""Fields with marked points as square tiles, for the cell finder to learn from."""
+
+import math
+from collections.abc import Iterator
+from itertools import product
+
+import numpy as np
+
+from cervai.data.loading.cache import ArrayCache, content_key, write_cells
+from cervai.data.table import SampleTable
+from cervai.imaging.slides import open_scan
+from cervai.store import Store
+
+SPREAD = 3.5  # Of a mark's bump, in pixels of the rescaled field.
+
+
+def bumps(points: np.ndarray, width: int, height: int) -> np.ndarray:
+    """0 to 255. Points are x, y in pixels, a whole number being a pixel's centre."""
+    drawn, reach = np.zeros((height, width), np.uint8), math.ceil(4 * SPREAD)
+    for x, y in points:
+        rows, columns = (
+            np.arange(max(0, round(centre) - reach), min(length, round(centre) + reach + 1))
+            for centre, length in ((y, height), (x, width))
+        )
+        bump = 255 * np.exp(-np.add.outer((rows - y) ** 2, (columns - x) ** 2) / (2 * SPREAD**2))
+        drawn[np.ix_(rows, columns)] = np.maximum(drawn[np.ix_(rows, columns)], bump.round())
+    return drawn
+
+
+def _corners(length: int, side: int) -> list[int]:
+    return (
+        np.linspace(0, max(0, length - side), math.ceil(length / side)).round().astype(int).tolist()
+    )
+
+
+def cache_tiles(store: Store, table: SampleTable, scale: float, side: int) -> ArrayCache:
+    """Tiles that cover each rescaled field, with the bumps as their mask."""
+    fields = list(table.rows.groupby("image", sort=False))
+
+    def corners(width: int, height: int) -> list[tuple[int, int]]:
+        across, down = (_corners(max(1, round(n * scale)), side) for n in (width, height))
+        return list(product(across, down))
+
+    def tiles() -> Iterator[np.ndarray]:
+        for name, marks in fields:
+            with open_scan(table.root / str(name)) as scan:
+                width, height = scan.scaled_size(scale)
+                points = (marks[["x", "y"]].to_numpy(float) + 0.5) * scale - 0.5
+                field = np.dstack(
+                    [scan.read(0, 0, width, height, scale), bumps(points, width, height)]
+                )
+                padding = (0, max(0, side - height)), (0, max(0, side - width)), (0, 0)
+                field = np.pad(field, padding, "symmetric")
+                yield from (field[y : y + side, x : x + side] for x, y in corners(*scan.size))
+
+    count = sum(len(corners(*marks[["width", "height"]].iloc[0])) for _, marks in fields)
+    inputs = [content_key(table), scale, side]
+    return ArrayCache.open(
+        store.obtain("tiles", inputs, lambda work: write_cells(work, tiles(), [0] * count))
+    )

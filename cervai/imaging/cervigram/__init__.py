@@ -1,0 +1,1 @@
+"""CervixNet's filters."""

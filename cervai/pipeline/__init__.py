@@ -1,1 +1,0 @@
-"""Variants, their stages, folds, and the run folder."""

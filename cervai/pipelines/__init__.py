@@ -1,0 +1,1 @@
+"""The kinds of pipeline, their stages, and the run folder."""

@@ -1,0 +1,1 @@
+"""Building a task from settings, and fitting it on one device or several."""

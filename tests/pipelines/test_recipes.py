@@ -1,0 +1,66 @@
+import pytest
+
+from cervai.config.recipes import EXPERIMENTS, KEYS, dump_settings, load_settings
+from cervai.errors import InputError
+
+RECIPE = "seed: 4\ndata:\n  abnormal: [NA, 007, no]\nclassifier:\n  learning_rate: 3e-5\n"
+
+
+def loaded(tmp_path, text, **overrides):
+    (tmp_path / "recipe.yaml").write_bytes(text.encode())
+    return load_settings(str(tmp_path / "recipe.yaml"), overrides)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        RECIPE,
+        "\ufeff" + RECIPE.replace("\n", "\r\n\r\n"),
+        RECIPE.replace("seed", "Seed").replace("classifier:\n  ", "CLASSIFIER."),
+    ],
+)
+def test_names_stay_text_however_the_recipe_was_saved(tmp_path, text):
+    settings = loaded(tmp_path, text)
+    assert (settings.seed, settings.classifier.learning_rate) == (4, 3e-5)
+    assert settings.data.abnormal == ("NA", "007", "no")
+    assert loaded(tmp_path, dump_settings(settings)) == settings
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("My recipe\n" + RECIPE, "line 2"),
+        (RECIPE + "seed: 5\n", "twice"),
+        ("seed;4\n", "not a recipe"),
+        ("gan:\n  epoch: 3\n", "gan.epochs"),
+        ("with_several_datasets: yes\n", "indented"),
+        ("With-Several-Datasets:\n  gan.epoch: 3\n", "gan.epochs"),
+        ("with_several_dataset:\n  seed: 3\n", "mean with_several_datasets"),
+        ("with_several_datasets:\n  data.also: b\n", "outside"),
+        ("extends: recipe.yaml\n", "extends itself"),
+    ],
+)
+def test_faults_are_named(tmp_path, text, cause):
+    with pytest.raises(InputError, match=cause):
+        loaded(tmp_path, text)
+
+
+def test_flags_beat_the_recipe_which_beats_what_it_extends(tmp_path):
+    settings = loaded(tmp_path, "extends: paper_vote\nseed: 4\ngan: {epochs: 7}\n", seed="9")
+    assert (settings.seed, settings.gan.epochs, settings.gan.width) == (9, 7, 64)
+    assert len(settings.classifier.members) == 7
+
+
+def test_best_changes_only_with_several_datasets_and_what_extends_it_still_wins(tmp_path):
+    mine = "extends: best\nclassifier: {tuned_blocks: 2}\n"
+    for nothing in ({}, {"data.also": "null"}, {"data.also": "[]"}, {"data.also": ","}):
+        assert not loaded(tmp_path, mine, **nothing).classifier.balanced
+    by_flag = loaded(tmp_path, mine, **{"data.also": "b"})
+    assert by_flag == loaded(tmp_path, mine + "data: {also: [b]}\n")
+    assert (by_flag.classifier.balanced, by_flag.classifier.tuned_blocks) == (True, 2)
+    assert loaded(tmp_path, dump_settings(by_flag)) == by_flag
+
+
+def test_every_setting_is_documented():
+    manual = (EXPERIMENTS.parent / "docs/settings.md").read_text(encoding="utf-8")
+    assert [key for key in KEYS if f"{key.rpartition('.')[2]}`" not in manual] == []
