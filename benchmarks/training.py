@@ -24,12 +24,12 @@ from cervai.data.loading.datamodules import BaseDataModule
 from cervai.data.readers import read_table
 from cervai.data.survey import survey
 from cervai.data.table import SampleTable
-from cervai.pipelines.stages import classification_task, segmentation_task
 from cervai.store import Store
 from cervai.tasks.base import Task
 from cervai.tasks.capture import CapturedStep
 from cervai.tasks.gan import GANTask
 from cervai.training import fit as training
+from cervai.training.build_tasks import classification_task, segmentation_task
 from cervai.training.fit import fit
 
 TASKS = ("classifier", "segmenter", "gan")

@@ -17,7 +17,11 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_split_commas)]
 
 
 class Options(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    """The text below a field is its help on the command line."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
 
     @field_validator("*", mode="before")
     @classmethod

@@ -43,6 +43,7 @@ classifier:
   depth: null
   tuned_blocks: null
   size: 224
+  pooling: mean
   augmentation: none
   learning_rate: 1.0e-3
   weight_decay: 0

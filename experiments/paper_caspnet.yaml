@@ -10,6 +10,7 @@ classifier:
   neck: csp_sppf
   head: mlp
   size: 224
+  pooling: mean
   learning_rate: 1.0e-3
   weight_decay: 0.05
   label_smoothing: 0

@@ -7,6 +7,7 @@ finder:
 classifier:
   backbones: [resnet50.a1_in1k]
   size: 48
+  pooling: mean
   augmentation: none
   learning_rate: 1.0e-5
   weight_decay: 0

@@ -63,11 +63,11 @@ classifier:
   tuned_blocks: 5
   pretrained: true
   size: 112
+  pooling: mean
   augmentation: full
   learning_rate: null
   weight_decay: 0.05
   layer_decay: 1
-  drop_path: 0
   loss: cross_entropy
   label_smoothing: 0.05
   mixup: 0

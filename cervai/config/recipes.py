@@ -2,16 +2,19 @@
 
 import difflib
 import os
+import re
 from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import yaml
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
 
 from cervai.config.settings import Settings
 from cervai.errors import InputError, listing
-from cervai.options import NULLS
+from cervai.options import NULLS, Options
 
 _PACKAGE = Path(__file__).parents[1]
 # Inside the package in a wheel, beside it in a checkout.
@@ -28,16 +31,27 @@ PATHS = (
     "store",
     "segmenter.data",
     "segmenter.model",
+    "classifier.weights",
 )
-STRUCTURED = (
-    "data.labels",
-    "data.abnormal",
-    "data.grades",
-    "data.mask_values",
-    "data.also",
-    "classifier.backbones",
-    "classifier.timm_options",
-)
+PARTS = ("network", "loss", "optimizer", "transform")
+# What the shipped recipes choose for the default trunk. Any other keeps its own, unless asked.
+OWN_WAYS = {
+    "classifier.depth": None,
+    "classifier.tuned_blocks": None,
+    "classifier.size": None,
+    "classifier.pooling": "own",
+}
+_EXPONENT = re.compile(r"[-+]?\d+(\.\d*)?e[-+]?\d+", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """`asked` is false for shipped recipes and runs' own configs, which hold every kind of key."""
+
+    values: dict[str, Any]
+    if_several: dict[str, Any] = field(default_factory=dict)
+    shipped: bool = False
+    asked: bool = False
 
 
 class _TextLoader(yaml.BaseLoader):
@@ -48,7 +62,21 @@ class _TextLoader(yaml.BaseLoader):
         keys = [key.value.lower() for key, _ in node.value]
         if twice := [key for key in keys if keys.count(key) > 1]:
             raise yaml.YAMLError(f"{twice[0]} is given twice; keep one")
+        for key, value in node.value:
+            if key.value == "init_args":  # No field says what types these have.
+                mapping["init_args"] = _typed(yaml.serialize(value, Dumper=yaml.BaseDumper)) or {}
         return mapping
+
+
+def _typed(text: str) -> Any:
+    def numbers(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: numbers(member) for name, member in value.items()}
+        if isinstance(value, list):
+            return list(map(numbers, value))
+        return float(value) if isinstance(value, str) and _EXPONENT.fullmatch(value) else value
+
+    return numbers(yaml.safe_load(text))  # Which takes 1e-3 for text.
 
 
 def _parse(text: str, source: object) -> Any:
@@ -68,15 +96,15 @@ def find_recipe(name: str, shelf: Path = EXPERIMENTS) -> Path:
     raise InputError(f"There is no recipe or file {name}. Give a YAML file, or one of: {shipped}.")
 
 
-def _keys(model: type[BaseModel] = Settings, prefix: str = "") -> Iterator[str]:
-    for name, field in model.model_fields.items():
-        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            yield from _keys(field.annotation, f"{prefix}{name}.")
+def _fields(model: type[Options] = Settings, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    for name, info in model.model_fields.items():
+        if isinstance(info.annotation, type) and issubclass(info.annotation, Options):
+            yield from _fields(info.annotation, f"{prefix}{name}.")
         else:
-            yield prefix + name
+            yield prefix + name, info
 
 
-KEYS = tuple(_keys())
+KEYS = dict(_fields())
 SECTIONS = frozenset(key.partition(".")[0] for key in KEYS if "." in key)
 
 
@@ -92,8 +120,10 @@ def _flattened(values: Mapping[str, Any], source: object, prefix: str = "") -> d
             flat |= _flattened(value or {}, source, f"{key}.")
         elif key == "data":
             flat["data.path"] = value
-        elif key in KEYS:
+        elif key in KEYS or key == "classifier.drop_path":
             flat[key] = value
+        elif (part := ".".join(key.split(".")[:2])) in KEYS and part.endswith(PARTS):
+            flat[f"{part}.{(prefix + written).split('.', 2)[2].removeprefix('init_args.')}"] = value
         else:
             close = difflib.get_close_matches(key, (*KEYS, IF_SEVERAL), 1)
             close = [k for k in close if k != key] or [k for k in KEYS if k.endswith(key)]
@@ -102,7 +132,8 @@ def _flattened(values: Mapping[str, Any], source: object, prefix: str = "") -> d
     return flat
 
 
-def _read(path: Path, several: bool = False, above: tuple[Path, ...] = ()) -> dict[str, Any]:
+def _read(path: Path, above: tuple[Path, ...] = ()) -> list[Layer]:
+    """A recipe's layer, after those that it extends."""
     if path.resolve() in above:
         raise InputError(f"The recipe {path} extends itself. Remove its `extends` line.")
     if path.stat().st_size > BYTE_LIMIT:
@@ -113,12 +144,12 @@ def _read(path: Path, several: bool = False, above: tuple[Path, ...] = ()) -> di
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     if not isinstance(values, dict):
         raise InputError(f"{path} is not a recipe. Write lines of `setting: value`.")
-    inherited, conditional, source = {}, {}, f"The recipe {path}: cervai"
+    inherited, conditional, source = [], {}, f"The recipe {path}: cervai"
     for key in [key for key in values if key.lower() == "extends"]:
         parent = str(values.pop(key))
         beside = path.parent / parent
         inherited = _read(
-            beside if beside.is_file() else find_recipe(parent), several, (*above, path.resolve())
+            beside if beside.is_file() else find_recipe(parent), (*above, path.resolve())
         )
     for key in [key for key in values if _spelled(key) == IF_SEVERAL]:
         if (section := values.pop(key)) in NULLS:
@@ -128,21 +159,81 @@ def _read(path: Path, several: bool = False, above: tuple[Path, ...] = ()) -> di
         conditional = _flattened(section, source)
         if "data.also" in conditional:
             raise InputError(f"In {path}, data.also switches {key} on, so write it outside.")
-    own = _flattened(values, source) | (conditional if several else {})
-    shipped = path.resolve().is_relative_to(EXPERIMENTS.resolve())
-    return inherited | (own if shipped else _uncapped(own))
+    own, shipped = _flattened(values, source), path.resolve().is_relative_to(EXPERIMENTS.resolve())
+    if saved := {"pipeline", "wandb.mode", "classifier.size"} <= own.keys():
+        own.setdefault("classifier.pooling", "mean")  # The only kind before format 4.
+    return [*inherited, Layer(own, conditional, shipped, asked=not (shipped or saved))]
 
 
-def _uncapped(layer: dict[str, Any]) -> dict[str, Any]:
-    """Whoever asks for a number of epochs gets them, whatever budget an earlier layer set."""
-    budgets = (key.replace(".epochs", ".step_budget") for key in layer if key.endswith(".epochs"))
-    return dict.fromkeys(budgets) | layer
-
-
-def _layers(recipe: str, pipeline: str, several: bool) -> dict[str, Any]:
+def _layers(recipe: str, overrides: Mapping[str, Any], pipeline: str) -> list[Layer]:
     quick, own = EXPERIMENTS / "quick.yaml", EXPERIMENTS / f"pipelines/{pipeline}.yaml"
-    start = _read(quick) | (_read(own) if own.is_file() else {})
-    return start if (path := find_recipe(recipe)).samefile(quick) else start | _read(path, several)
+    layers = _read(quick) + (_read(own) if own.is_file() else [])
+    layers += [] if (path := find_recipe(recipe)).samefile(quick) else _read(path)
+    given = _flattened(overrides, "cervai")
+    for key, text in given.items():
+        if isinstance(text, str) and key not in KEYS and key != "classifier.drop_path":
+            given[key] = _typed(text)
+        elif isinstance(text, str) and text.startswith(("[", "{")) and _is_structured(key):
+            given[key] = _parse(text, f"--{key}")
+    # A dataset on the command line replaces the recipe's, of either kind.
+    if "data.path" in given:
+        given.setdefault("data.demo", False)
+    elif "data.demo" in given:
+        given["data.path"] = None
+    return [*layers, Layer(given, asked=True)]
+
+
+def _is_structured(key: str) -> bool:
+    """A path or a pattern may begin with a bracket too."""
+    return key not in PATHS and not key.endswith(("_pattern", "_column", "project"))
+
+
+def _merged(layers: list[Layer]) -> dict[str, Any]:
+    also = [layer.values["data.also"] for layer in layers if "data.also" in layer.values]
+    further = _datasets(also[-1] if also else "")
+    default_trunk = layers[0].values["classifier.backbones"]
+    merged: dict[str, Any] = {}
+    for_default_trunk: set[str] = set()
+    for layer in layers:
+        values = layer.values | (layer.if_several if further else {})
+        if not layer.shipped:  # Whoever asks for a number of epochs gets them.
+            epochs = (key for key in values if key.endswith(".epochs") and key in KEYS)
+            merged |= dict.fromkeys(key.replace(".epochs", ".step_budget") for key in epochs)
+        merged |= values
+        for_default_trunk -= values.keys()
+        if layer.shipped and _names(merged["classifier.backbones"]) == default_trunk:
+            for_default_trunk |= values.keys() & OWN_WAYS
+    if merged.get("classifier.network") not in (None, *NULLS):
+        for_default_trunk.discard("classifier.size")  # A user's network states none.
+    elif _names(merged["classifier.backbones"]) == default_trunk:
+        for_default_trunk.clear()
+    return merged | {key: OWN_WAYS[key] for key in for_default_trunk} | {"data.also": further}
+
+
+def _names(written: Any) -> list[str]:
+    return [name.strip() for name in written.split(",")] if isinstance(written, str) else [*written]
+
+
+def _with_arguments(values: dict[str, Any]) -> dict[str, Any]:
+    """Fold `classifier.network.width` into its part, and stored runs' `drop_path` into timm's."""
+    if str(rate := values.pop("classifier.drop_path", 0)) not in ("0", "0.0"):
+        options = values["classifier.timm_options"]
+        options = options if isinstance(options, dict) else {}
+        values["classifier.timm_options"] = options | {"drop_path_rate": str(rate)}
+    for key in [key for key in values if key not in KEYS]:
+        section, name, argument = key.split(".", 2)
+        part, value = values.get(f"{section}.{name}"), values.pop(key)
+        if argument == "class_path":
+            values[f"{section}.{name}"] = value
+            continue
+        if not isinstance(part, str | dict) or "." not in str(part):
+            raise InputError(
+                f"{key} is an argument of your own class. Name that in {section}.{name}."
+            )
+        part = {"class_path": part} if isinstance(part, str) else part
+        arguments = part.get("init_args", {}) | {argument: value}
+        values[f"{section}.{name}"] = part | {"init_args": arguments}
+    return values
 
 
 def _absolute(path: str | Path) -> Path:
@@ -150,9 +241,9 @@ def _absolute(path: str | Path) -> Path:
 
 
 def _datasets(written: Any) -> list[str]:
-    if written in NULLS:
+    if written is None or written in NULLS:
         return []
-    paths = written.split(",") if isinstance(written, str) else written
+    paths = [written] if isinstance(written, Path) else _names(written)
     return [str(_absolute(name)) for path in paths if (name := str(path).strip())]
 
 
@@ -160,35 +251,35 @@ def given_keys(overrides: Mapping[str, Any]) -> list[str]:
     return list(_flattened(overrides, "cervai"))
 
 
+def asked_keys(recipe: str, overrides: Mapping[str, Any]) -> set[str]:
+    """Those of the flags and of the user's own recipes."""
+    return {key for layer in _layers(recipe, overrides, "") if layer.asked for key in layer.values}
+
+
 def load_settings(
     recipe: str = "quick", overrides: Mapping[str, Any] | None = None, pipeline: str = ""
 ) -> Settings:
-    given = _uncapped(_flattened(overrides or {}, "cervai"))
-    for key in STRUCTURED:
-        if isinstance(text := given.get(key), str) and text.startswith(("[", "{")):
-            given[key] = _parse(text, f"--{key}")
-    # A dataset on the command line replaces the recipe's, of either kind.
-    if "data.path" in given:
-        given.setdefault("data.demo", False)
-    elif "data.demo" in given:
-        given["data.path"] = None
-    further = _datasets((_layers(recipe, pipeline, False) | given).get("data.also", ""))
     nested: dict[str, Any] = {}
-    for key, value in (_layers(recipe, pipeline, bool(further)) | given).items():
+    for key, value in _with_arguments(_merged(_layers(recipe, overrides or {}, pipeline))).items():
         if key in PATHS and isinstance(value, str | Path) and value not in NULLS:
             value = _absolute(value)
-        if key == "data.also":
-            value = further
         section, _, name = key.rpartition(".")
         (nested.setdefault(section, {}) if section else nested)[name] = value
     try:
         return Settings.model_validate(nested)
     except ValidationError as error:
-        faults = (
-            f"{'.'.join(map(str, fault['loc'][:2]))} is {fault['input']!r}: {fault['msg']}"
-            for fault in error.errors()
-        )
-        raise InputError(f"These settings need another value:{listing(faults)}") from error
+        raise InputError(f"These settings need another value:{listing(_faults(error))}") from error
+
+
+def _faults(error: ValidationError) -> list[str]:
+    reasons: dict[str, list[str]] = {}
+    for fault in error.errors():
+        first, *rest = map(str, fault["loc"])
+        key = f"{first}.{rest[0]}" if first in SECTIONS and rest else first
+        unnamed = "class_path" in rest and fault["type"] == "string_pattern_mismatch"
+        reason = "name your own class as module.Class" if unnamed else fault["msg"]
+        reasons.setdefault(f"{key} is {fault['input']!r}", []).append(reason)
+    return [f"{what}: {', or '.join(why)}" for what, why in reasons.items()]
 
 
 def dump_settings(settings: Settings) -> str:

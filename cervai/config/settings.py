@@ -1,136 +1,267 @@
 """Every setting of a pipeline. The defaults of the training sections are in `quick.yaml`."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
 
+from cervai.components import Component
 from cervai.data.options import DataOptions
 from cervai.options import Names, Options
 
 Side = Annotated[int, Field(ge=16, le=2048)]
 NetworkSide = Annotated[int, Field(ge=64, le=2048, multiple_of=32)]
-Turns = Annotated[int, Field(ge=1, le=4)]
+
+
+def _several(value: Any) -> Any:
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",")]
+    return value if isinstance(value, list | tuple) else [] if value is None else [value]
+
+
+Callbacks = Annotated[tuple[Component, ...], BeforeValidator(_several)]
+Loggers = Annotated[
+    tuple[Literal["csv", "tensorboard"] | Component, ...], BeforeValidator(_several)
+]
+
+
+class Section(Options):
+    def picked(self, *names: str) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in names}
+
+    def recipe(self, exclude: Collection[str] = ()) -> dict[str, Any]:
+        """As JSON. A user's own part stands as its name and a hash of its code and arguments."""
+        values = self.model_dump(mode="json", exclude=set(exclude))
+        for name in values:
+            if isinstance(value := getattr(self, name), Component):
+                values[name] = _hashed(value)
+            elif name == "callbacks":
+                values[name] = list(map(_hashed, value))
+        return values
+
+
+def _hashed(part: Component) -> str:
+    return f"{part.class_path} (code {part.code})"
 
 
 class DataSettings(DataOptions):
     path: Path | None = None
+    """A dataset's folder, or a manifest. --data is short for it."""
     demo: bool = False
+    """Use synthetic cells. --demo is short for it."""
     also: Names = ()
+    """Further datasets for the classifier to learn from."""
 
 
-class Training(Options):
+class Training(Section):
     epochs: PositiveInt
+    """Passes over the training rows."""
     step_budget: PositiveInt | None
+    """Fewer epochs on a large dataset: as many as reach this many batches."""
     epoch_steps: PositiveInt | None = None
+    """Cuts each epoch to this many batches, for a trial."""
     batch_size: int = Field(ge=2)
-
-    def picked(self, *names: str) -> dict[str, Any]:
-        return self.model_dump(mode="json", include=set(names))
+    """Samples in a batch, over all devices together."""
+    optimizer: Component | None = None
+    """Your optimiser's class, in place of AdamW."""
+    callbacks: Callbacks = ()
+    """Lightning callbacks for this stage alone."""
 
 
 class Supervised(Training):
+    monitor: str = "loss"
+    """The validation score that chooses the epoch, such as loss, auroc, macro_f1 or dice_cell."""
     patience: PositiveInt | None
+    """Stop after this many epochs without a better score."""
     augmentation: Literal["none", "turns", "colour", "full", "stain"]
+    """Each level adds to the one before."""
+    transform: Component | None = None
+    """Your albumentations transform, which runs before the augmentation."""
     schedule: Literal["cosine", "one_cycle", "constant"]
+    """Of the learning rate."""
     weight_decay: NonNegativeFloat
+    """Of the optimiser."""
     pretrained: bool
-    turns: Turns
+    """Start from published weights."""
+    turns: int = Field(ge=1, le=4)
+    """Test-time augmentation: quarter turns, or the finder's flips, to average over."""
 
 
 class SegmenterSettings(Supervised):
+    network: Component | None = None
+    """Your network's class, in place of an architecture."""
     architecture: str
+    """improved_unet, standard_unet, or a segmentation-models-pytorch name."""
     encoder: str
+    """For the latter: one of its encoders, or tu- and a timm name."""
     depth: int = Field(ge=3, le=5)
+    """The encoder stages that unet, unetplusplus and manet use."""
     width: PositiveInt
+    """Channels at full resolution."""
     size: NetworkSide
-    loss: Literal["dice_bce", "jaccard"]
+    """The side that images are resized to."""
+    loss: Literal["dice_bce", "jaccard"] | Component
+    """A name, or your own class."""
     learning_rate: PositiveFloat
+    """At its peak."""
     data: Path | None = None
+    """Another dataset to learn masks from."""
     model: Path | None = None
+    """A saved model whose segmenter is used as it is."""
 
 
 class FinderSettings(Supervised):
     method: Literal["learned", "thresholds"] | None
+    """By default learned where cells are marked as points."""
+    network: Component | None = None
+    """Your network's class, in place of the feature pyramid."""
     encoder: str
+    """A timm convolutional network."""
     width: PositiveInt
+    """Channels of the feature pyramid."""
     zoom: float = Field(ge=0.1, le=2)
+    """The size at which it sees fields."""
     size: NetworkSide
+    """The side of its training tiles."""
+    loss: Component | None = None
+    """Your own class, in place of binary cross-entropy."""
     learning_rate: PositiveFloat
+    """At its peak."""
     radius: PositiveFloat
+    """A found cell matches a mark within this many pixels."""
     patches: PositiveInt
+    """With weak labels, the most segments to take from an image."""
 
 
 class GANSettings(Training):
     size: NetworkSide
+    """The side of generated images."""
     width: PositiveInt
+    """Channels of the generator's last block."""
     discriminator_width: int = Field(ge=2)
+    """Twice the channels of the discriminator's first convolution."""
     residual: bool
+    """RES_DCGAN, or else the plain DCGAN."""
     per_class: bool
+    """One GAN for each class, instead of one class-conditional GAN."""
     reconstruction: NonNegativeFloat
+    """The weight of the reconstruction loss. 0 is purely adversarial."""
     learning_rate: PositiveFloat
+    """The generator's. The discriminator gets half."""
     amount: float = Field(gt=0, le=100)
+    """Generated images, as a share of the training rows."""
     truncation: float = Field(gt=0, le=1)
+    """Scales the noise when drawing. Lower is cleaner and less varied."""
     feature_network: str
+    """The timm network behind FID and KID."""
     pretrained: bool
+    """Whether that network has published weights."""
 
 
 class ClassifierSettings(Supervised):
+    network: Component | None = None
+    """Your network's class, in place of backbones and a head."""
     backbones: Names = Field(min_length=1)
+    """timm names, hf-hub:OWNER/NAME, local-dir:FOLDER, transformers:NAME, or cervixnet."""
+    weights: Path | None = None
+    """A local file of the backbone's pretrained weights."""
     ensemble: Literal["vote", "mean", "concat"]
+    """How several backbones join."""
     head: Literal["linear", "mlp"]
+    """On the pooled features."""
     neck: Literal["none", "csp", "sppf", "csp_sppf"]
+    """CASPNet's blocks, between the backbone and the head."""
     timm_options: dict[str, str] | None
+    """Further arguments for timm.create_model."""
     frozen: bool
+    """Train only the head, on features that are computed once."""
     depth: NonNegativeInt | None
+    """Keep only a vision transformer's first blocks."""
     tuned_blocks: PositiveInt | None
-    size: Side
+    """Train only a vision transformer's last blocks."""
+    size: Side | None
+    """The side that images are resized to. null is the network's own."""
+    pooling: Literal["own", "mean"]
+    """The network's own, such as its class token, or the mean of its last feature map."""
     learning_rate: PositiveFloat | None
+    """null chooses by the kind of backbone."""
     label_smoothing: float = Field(ge=0, lt=1)
-    loss: Literal["cross_entropy", "focal"]
+    """Of cross_entropy and focal."""
+    loss: Literal["cross_entropy", "focal"] | Component
+    """A name, or your own class."""
     balanced: bool
+    """Draw each class, of each dataset, equally often."""
     mixup: float = Field(ge=0, le=0.5)
+    """The largest share of another sample in a training sample."""
     layer_decay: float = Field(gt=0, le=1)
-    drop_path: float = Field(ge=0, lt=1)
+    """Each block of a vision transformer learns at this share of the next one's rate."""
     measurements: bool
+    """Blend in measurements of the predicted cell and nucleus."""
     crop_size: bool
+    """Blend in the crop's area and elongation."""
 
     @property
     def members(self) -> list[list[str]]:
-        """The backbones of each network that is trained."""
+        """The backbones of each network that is trained. A user's own network has none."""
         names = list(self.backbones)
+        if self.network:
+            return [[]]
         return [names] if self.ensemble == "concat" else [[name] for name in names]
 
 
 class WandbSettings(Options):
     mode: Literal["offline", "online", "disabled"] = "offline"
+    """online uploads as it trains."""
     project: str = Field(default="cervai", pattern=r"^[^/\\#?%:]+$", max_length=128)
+    """The W&B project."""
     entity: str | None = None
+    """The W&B user or team."""
     images: bool = False
+    """Also log pictures and tables, which hold images and file names."""
 
 
-class Settings(Options):
+class Settings(Section):
     pipeline: str | None = None
+    """As recorded in a run's config.yaml. The command's NAME wins."""
     data: DataSettings = DataSettings()
     split: Path | None = None
+    """A split.csv to use instead of making one."""
     folds: int = Field(default=1, ge=1, le=100)
+    """Cross-validate over this many grouped folds."""
     test_share: float = Field(default=0.2, ge=0.02, le=0.5)
+    """The share of rows to test on."""
     val_share: float = Field(default=0.16, ge=0.02, le=0.4)
+    """The share of rows to validate on."""
     repeats: int = Field(default=1, ge=1, le=100)
+    """Train this many times, with consecutive seeds."""
     seed: int = Field(default=0, ge=0, lt=2**31)
+    """Decides the split and the training."""
     sensitivity: float = Field(default=0.95, gt=0, le=1)
+    """What the fitted threshold must reach on validation rows."""
     lesions: Literal["morphology", "learned"] = "morphology"
+    """How the cervigram pipeline maps lesions."""
     gan: GANSettings
     finder: FinderSettings
     segmenter: SegmenterSettings
     classifier: ClassifierSettings
+    callbacks: Callbacks = ()
+    """Lightning callbacks for every stage."""
+    logger: Loggers = ()
+    """Beside W&B: csv, tensorboard, or a Lightning logger's class."""
     store: Path | None = None
+    """Where stage results are kept. By default RUN/stages."""
     wandb: WandbSettings = WandbSettings()
 
-    def recipe(self) -> dict[str, Any]:
+    def recipe(self, exclude: Collection[str] = ()) -> dict[str, Any]:
         """The settings that shape a result, without a path or a name from the user's data."""
-        private: Any = {
-            **dict.fromkeys(("data", "split", "store", "wandb"), True),
-            "segmenter": {"data", "model"},
-        }
-        return self.model_dump(mode="json", exclude=private)
+        paths = ("data", "model", "weights")
+        sections = {name: v.recipe(paths) for name, v in self if isinstance(v, Section)}
+        return super().recipe({"data", "split", "store", "wandb", "logger", *exclude}) | sections

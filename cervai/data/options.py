@@ -12,21 +12,37 @@ from cervai.options import Names, Options
 
 class DataOptions(Options):
     labels: Literal["own", "binary"] | dict[str, str] = "own"
+    """own, binary, or a mapping such as '{ASC-H: HSIL, SCC: drop}'."""
     abnormal: Names | None = None
+    """The abnormal classes, or none."""
     grades: Names | None = None
+    """All classes, from the lowest grade to the highest."""
     image_column: str | None = None
+    """Your table's name for the image column."""
     label_column: str | None = None
+    """Its name for the label column."""
     x_column: str | None = None
+    """Its name for the x column."""
     y_column: str | None = None
+    """Its name for the y column."""
     group_column: str | None = None
+    """A further column that tells who a sample came from."""
     group_pattern: str | None = None
+    """A regular expression whose first bracket takes an id from a file name."""
     group_ignore: Names = ()
+    """Clues that do not tell who a sample came from, or paths."""
     given_split: Literal["keep", "ignore"] = "keep"
+    """Keep a ready-made split, or pool it and split afresh."""
     masks: Path | None = None
+    """A folder of masks outside the dataset."""
     mask_values: Names | None = Field(default=None, min_length=1, max_length=2)
+    """CYTOPLASM,NUCLEUS, one value for the whole cell, or any."""
     marks: Path | None = None
+    """A folder of GeoJSON files from QuPath."""
     microns: float | None = Field(default=None, gt=0)
+    """Microns per pixel, in place of those that the files state."""
     crop: int = Field(default=96, ge=16, le=2048)
+    """The side of the square cut around a marked point."""
 
     @field_validator("group_pattern")
     @classmethod

@@ -11,9 +11,9 @@ from cervai.models.cervixnet import transform_of
 from cervai.pipelines.finders import is_learned
 from cervai.pipelines.generation import feature_network
 from cervai.pipelines.run_data import RunData
-from cervai.pipelines.stages import classification_task, finding_task, segmentation_task
 from cervai.pipelines.variants import Variant
 from cervai.training import process_group as team
+from cervai.training.build_tasks import classification_task, finding_task, segmentation_task
 
 
 def check_networks(settings: Settings, variants: Sequence[Variant], data: RunData) -> None:

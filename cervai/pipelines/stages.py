@@ -10,9 +10,6 @@ from typing import Any
 import numpy as np
 
 from cervai.config.settings import (
-    ClassifierSettings,
-    FinderSettings,
-    SegmenterSettings,
     Settings,
     Supervised,
 )
@@ -39,9 +36,7 @@ from cervai.models.segmenter import Segmenter
 from cervai.pipelines.generation import train_gan
 from cervai.reporting.tracking import Tracker
 from cervai.store import Store
-from cervai.tasks.classification import ClassificationTask
-from cervai.tasks.finding import FindingTask
-from cervai.tasks.segmentation import SegmentationTask
+from cervai.training.build_tasks import classification_task, finding_task, segmentation_task
 from cervai.training.fit import History, fit
 
 RECORD = "stage.json"
@@ -83,27 +78,6 @@ class Segmentation:
             [self.key, view],
             lambda table: (render(view, *pair) for pair in self.images_and_masks(table)),
         )
-
-
-def segmentation_task(settings: SegmenterSettings, regions: int) -> SegmentationTask:
-    network = ("architecture", "encoder", "depth", "width", "pretrained")
-    options = settings.picked(*network, "loss", "learning_rate", "weight_decay", "schedule")
-    return SegmentationTask(regions, **options)
-
-
-def classification_task(
-    settings: ClassifierSettings, classes: list[str], backbones: list[str]
-) -> ClassificationTask:
-    network = ("size", "depth", "tuned_blocks", "frozen", "pretrained", "neck", "timm_options")
-    rates = ("learning_rate", "layer_decay", "weight_decay", "schedule")
-    options = settings.picked(*network, *rates, "loss", "label_smoothing", "drop_path", "mixup")
-    head: Any = "concat" if settings.ensemble == "concat" else settings.head
-    return ClassificationTask(classes, backbones=backbones, head=head, **options)
-
-
-def finding_task(settings: FinderSettings) -> FindingTask:
-    network = ("encoder", "width", "pretrained")
-    return FindingTask(**settings.picked(*network, "learning_rate", "weight_decay", "schedule"))
 
 
 def _feature_renderer(spec: dict[str, Any], view: Renderer | None) -> Renderer:

@@ -95,7 +95,7 @@ def _of_the_classifier(settings: Settings, variants: Sequence[Variant], study: R
     if own.crop_size and not crops_follow_cells(variants[0].name, rows):
         yield ("classifier.crop_size",), "these images' size says nothing about their cell"
     if own.frozen:
-        trunk = ("classifier.tuned_blocks", "classifier.layer_decay", "classifier.drop_path")
+        trunk = ("classifier.tuned_blocks", "classifier.layer_decay")
         moved = ("classifier.augmentation",) * (own.augmentation != "none")
         yield trunk + moved, "a frozen network's features are computed once"
     if own.ensemble == "concat":

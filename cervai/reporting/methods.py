@@ -185,7 +185,6 @@ def _classifier(settings: Values, records: list[Values], view: str, blocks: int)
         f"mixup of up to {settings['mixup']:g}": settings["mixup"],
         "balanced sampling": settings["balanced"],
         f"layer decay {settings['layer_decay']:g}": blocks and settings["layer_decay"] < 1,
-        f"drop path {settings['drop_path']:g}": settings["drop_path"],
     }
     network += "".join(f", {text}" for text, used in extras.items() if used)
     if all(map(transform_of, settings["backbones"])):

@@ -30,7 +30,7 @@ from cervai.errors import InputError
 # by gloo, by torchrun or by `_Watch`.
 PATIENCE = timedelta(days=7)
 GRACE = 5
-HELPER = "import sys; from cervai.training.process_group import help_locally; help_locally(*sys.argv[1:])"
+HELPER = f"import sys; from {__name__} import help_locally; help_locally(*sys.argv[1:])"
 Result = TypeVar("Result")
 
 

@@ -13,7 +13,7 @@ from cervai.models.finder import FinderNetwork
 from cervai.models.gan import NOISE, Discriminator, Generator
 from cervai.models.segmenter import Segmenter
 from cervai.models.unet import UNet
-from cervai.pipelines.stages import classification_task
+from cervai.training.build_tasks import classification_task
 
 IMAGES = torch.rand(2, 3, 64, 64, generator=torch.Generator().manual_seed(0))
 LABELS = torch.tensor([0, 2])

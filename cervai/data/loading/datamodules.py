@@ -22,7 +22,8 @@ from cervai.data.options import DataOptions
 from cervai.data.readers import cric, herlev, mendeley, mobileodt, read_table, sipakmed
 from cervai.data.readers.common import Reader
 from cervai.data.splits import Split, make_split, read_split
-from cervai.data.survey import survey
+from cervai.data.survey import Survey, survey
+from cervai.data.table import SampleTable
 from cervai.errors import InputError
 from cervai.files import require_outside
 from cervai.store import Store
@@ -156,16 +157,31 @@ class AnyDataModule(BaseDataModule):
             raise InputError("No dataset was given. Add --data.path FOLDER.")
         return Path(self.path)
 
+    def read(self) -> SampleTable:
+        """The samples, before any image is opened. Override it for a layout of your own."""
+        return read_table(self.locate(), self.options, type(self).reader)
+
+    def examine(
+        self, table: SampleTable, masks: bool, lesions: bool = False
+    ) -> tuple[Survey, dict[str, Any]]:
+        """Open every file once, and say what a user should know. Gives the audit's report too."""
+        found = survey(table, masks, lesions, self.options.microns)
+        found.require_usable(masks)
+        report = audit(found)
+        say("\n  ".join([found.table.describe(), *findings(report)]))
+        return found, report
+
+    @cached_property
+    def survey(self) -> Survey:
+        require_outside(self.store.root, self.locate())
+        table = self.read()
+        if self.masks and not table.has_masks:
+            raise InputError(f"{table.root} has no masks. Add them, or set --data.masks false.")
+        return self.examine(table, self.masks)[0]
+
     @cached_property
     def split(self) -> Split:
-        path = self.locate()
-        require_outside(self.store.root, path)
-        table = read_table(path, self.options, type(self).reader)
-        if self.masks and not table.has_masks:
-            raise InputError(f"{path} has no masks. Add them, or set --data.masks false.")
-        found = survey(table, self.masks)
-        found.require_usable(self.masks)
-        say("\n  ".join([found.table.describe(), *findings(audit(found))]))
+        found = self.survey
         if self.split_file is None:
             return make_split(found.table, seed=self.seed)
         split = read_split(found.table, Path(self.split_file), self.seed)
