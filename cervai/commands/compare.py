@@ -21,7 +21,7 @@ from cervai.files import write_csv
 from cervai.outputs import exclusive, staged
 from cervai.pipelines.run_folder import RunFolder
 from cervai.reporting import wording
-from cervai.reporting.pages import write_comparison_page
+from cervai.reporting.comparison_page import write_comparison_page
 from cervai.reporting.tables import write_for_papers
 from cervai.reporting.tracking import Tracker, WandbSettings
 

@@ -79,30 +79,6 @@ def _split_counts(split: pd.DataFrame) -> pd.DataFrame:
     return text.unstack()[list(ROLES)].reset_index()
 
 
-def write_comparison_page(
-    folder: Path,
-    runs: Mapping[str, Mapping[str, Any]],
-    scores: pd.DataFrame,
-    differences: pd.DataFrame,
-    verdicts: list[str],
-    note: str,
-) -> None:
-    first = next(iter(runs.values()))
-    write_page(
-        "comparison.html",
-        folder,
-        metrics=first,
-        synthetic=first["synthetic"],
-        figure=figures.save_figure(
-            folder, "scores", first["synthetic"], partial(figures.intervals, runs)
-        ),
-        scores=scores,
-        differences=differences,
-        verdicts=verdicts,
-        note=note,
-    )
-
-
 def write_screening_page(
     folder: Path,
     info: ModelInfo,
