@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,9 @@ from cervai.models.caspnet import Neck, mlp_head
 from cervai.models.sources import Source, find_source
 
 Head = Literal["linear", "mlp", "concat"]
+HEAD_RATE = 1e-3
+TRANSFORMER_RATE = 3e-5
+TOP_BLOCK_RATE = 8e-5  # Where the blocks below it learn more slowly.
 
 
 def concat_head(features: int, classes: int) -> nn.Sequential:
@@ -52,8 +55,12 @@ class Classifier(nn.Module):
         sources: Mapping[str, Source] | None = None,
         timm_options: Mapping[str, str] | None = None,
         drop_path: float = 0,
+        tuned_blocks: int | None = None,
+        frozen: bool = False,
     ) -> None:
         super().__init__()
+        if frozen and neck != "none":
+            raise InputError("A neck must be trained, so it cannot be frozen. Choose one of them.")
         from_timm = [name for name in backbones if not cervixnet.transform_of(name)]
         if len(from_timm) < len(backbones) > 1:
             raise InputError("cervixnet shares its head with no other network. Let them vote.")
@@ -81,6 +88,36 @@ class Classifier(nn.Module):
         self.head: nn.Module = (heads[head] if from_timm else cervixnet.dense_head)(
             features, classes
         )
+        self.frozen = frozen
+        self.backbones.requires_grad_(not frozen)
+        for member in members if tuned_blocks and pretrained else ():
+            member.freeze_before_last(tuned_blocks or 0)
+        self.train()
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.backbones.train(mode and not self.frozen)
+        return self
+
+    def parameter_groups(
+        self, learning_rate: float | None, layer_decay: float = 1
+    ) -> list[dict[str, Any]]:
+        """For an optimiser. What is new learns faster than what is pretrained."""
+        backbones: Any = self.backbones
+        new = [*self.head.parameters(), *(w for b in backbones for w in b.neck.parameters())]
+        if self.frozen:
+            return [{"params": new, "lr": learning_rate or HEAD_RATE}]
+        groups = [{"params": new, "lr": max(learning_rate or 0, HEAD_RATE)}]
+        usual = TRANSFORMER_RATE if self.has_transformer else HEAD_RATE
+        rate = learning_rate or (TOP_BLOCK_RATE if self.blocks and layer_decay < 1 else usual)
+        if layer_decay == 1:
+            trunks = [w for backbone in backbones for w in backbone.trunk.parameters()]
+            return [*groups, {"params": trunks, "lr": rate}]
+        return groups + [
+            {"params": weights, "lr": rate * layer_decay**level}
+            for backbone in backbones
+            for level, weights in enumerate(backbone.levels())
+        ]
 
     def _joined(self, maps: Sequence[Tensor], pooled: bool) -> Tensor:
         return torch.cat([m.mean(dim=(2, 3)) if pooled else m.flatten(1) for m in maps], dim=1)

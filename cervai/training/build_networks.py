@@ -22,7 +22,9 @@ def classifier_network(
 ) -> nn.Module:
     assert settings.size
     head = "concat" if settings.ensemble == "concat" else settings.head
-    options = settings.picked("depth", "pretrained", "neck", "timm_options")
+    options = settings.picked(
+        "depth", "pretrained", "neck", "timm_options", "tuned_blocks", "frozen"
+    )
     return Classifier(classes, backbones, settings.size, head, **options)
 
 
