@@ -14,15 +14,17 @@ CURVES = {
     "Segmenter and classifier": ("train/loss", "val/loss", "val/accuracy", "val/dice_cell"),
     "GAN training": ("train/generator_loss", "train/discriminator_loss"),
 }
+VALIDATION = ("validation/loss", "validation/accuracy", "validation/binary_accuracy")
 GAN_SCORES = ("gan/fid", "gan/kid", "gan/nearness")
 
 
 def build_dashboard(entity: str, project: str) -> workspaces.Workspace:
     sections: dict[str, list[Any]] = {
+        "Validation scores": [panels.BarPlot(title=m, metrics=[m]) for m in VALIDATION],
         "Test scores": [panels.BarPlot(title=METRICS[m], metrics=[f"test/{m}"]) for m in HEADLINE],
         "Comparison": [
             panels.WeavePanelSummaryTable(table_name=f"comparison/{name}")
-            for name in ("scores", "differences")
+            for name in ("scores", "differences", "ranking")
         ],
         **{
             name: [panels.LinePlot(title=metric, x="epoch", y=[metric]) for metric in metrics]

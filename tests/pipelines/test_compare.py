@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from cervai.commands import compare
+from cervai.commands.comparison import differences
 from cervai.data.demo import write_demo
 from cervai.outputs import exclusive
 from tests.helpers import cervai, pipeline, table
@@ -64,7 +65,7 @@ def test_groups_without_a_nucleus_are_no_evidence_about_nuclei():
     rows = pd.DataFrame({"group": list("abcdefghijkl"), "dice_cell": 0.9, "dice_nucleus": np.nan})
     one, other = rows.copy(), rows.copy()
     one.loc[0, "dice_nucleus"], other.loc[0, "dice_nucleus"] = 0.9, 0.8
-    gap = compare._mask_differences(one, other)["dice_nucleus"]
+    gap = differences._mask_differences(one, other)["dice_nucleus"]
     assert gap.value == pytest.approx(0.1)
     assert np.isnan([gap.p, *gap.interval]).all()
 

@@ -1,0 +1,109 @@
+"""The runs to compare: finding them, naming them, and lining up their rows."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from cervai.data.table import identity_columns
+from cervai.errors import InputError
+from cervai.pipelines.run_folder import RunFolder
+from cervai.reporting.wording import all_scores
+
+OTHER_SAMPLES = (
+    "they have one split but grade different samples in it, such as marked cells and found ones"
+)
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    folder: RunFolder
+    metrics: dict[str, Any]
+
+    def _ordered(self, name: str) -> pd.DataFrame:
+        rows = self.folder.table(name)
+        return rows.sort_values(_keys(rows), ignore_index=True)
+
+    @cached_property
+    def predictions(self) -> pd.DataFrame:
+        return self._ordered("predictions.csv")
+
+    @cached_property
+    def masks(self) -> pd.DataFrame | None:
+        return self._ordered("segmentation.csv") if self.metrics["segmentation"] else None
+
+    @cached_property
+    def _split(self) -> pd.DataFrame:
+        return self._ordered("split.csv")
+
+    def rows(self, role: str) -> pd.DataFrame:
+        return self._split[self._split["role"] == role].reset_index(drop=True)
+
+
+def _keys(rows: pd.DataFrame) -> list[str]:
+    return [*identity_columns(rows), *(["repeat"] if "repeat" in rows else [])]
+
+
+def same_rows(one: pd.DataFrame, other: pd.DataFrame) -> bool:
+    return one[_keys(one)].equals(other[_keys(other)])
+
+
+def grade_other_samples(one: Result, other: Result) -> bool:
+    """Whether two runs made different samples of the same rows of their split."""
+    first, second = (
+        run.predictions[identity_columns(run.predictions)].drop_duplicates(ignore_index=True)
+        for run in (one, other)
+    )
+    return same_rows(one.rows("test"), other.rows("test")) and not first.equals(second)
+
+
+def mismatch(one: Result, other: Result, rows: Sequence[pd.DataFrame], role: str) -> str | None:
+    """Why scores on the two runs' `rows` do not measure the same thing."""
+    first, second = rows
+    if not same_rows(first, second):
+        shared = len(set(first["image"]) & set(second["image"]))
+        return (
+            f"their {role} rows differ ({len(first):,} and {len(second):,} rows, "
+            f"with {shared:,} images in common)"
+        )
+    if not first["label"].equals(second["label"]):
+        return "they give the same images different labels"
+    if set(one.metrics["abnormal"]) != set(other.metrics["abnormal"]):
+        return "they count different classes as abnormal"
+    return None
+
+
+def _metrics(run: RunFolder) -> dict[str, Any]:
+    metrics = run.metrics()
+    for estimate in all_scores(metrics).values():
+        if estimate["low"] == estimate["high"]:  # Runs of earlier formats hold such intervals.
+            estimate["low"] = estimate["high"] = None
+    return metrics
+
+
+def load_runs(paths: Sequence[Path], skip_unfinished: bool) -> tuple[list[Result], list[Path]]:
+    """The finished runs, and those in a folder of runs that were skipped as unfinished."""
+    folders: dict[Path, None] = {}
+    skipped = []
+    for path in paths:
+        inner = sorted(state.parent for state in path.glob("*/run.json"))
+        for folder in [path] if (path / "run.json").exists() or not inner else inner:
+            if RunFolder(folder).finished:
+                folders[folder.resolve()] = None
+            elif skip_unfinished and folder != path:
+                skipped.append(folder)
+            else:
+                raise InputError(f"{folder} is not a finished run. Give the --out of a pipeline.")
+    if len(folders) < 2:
+        raise InputError("A comparison needs at least two different runs that are finished.")
+    runs = [RunFolder(folder) for folder in folders]
+    metrics = [_metrics(run) for run in runs]
+    names = [each["variant"] for each in metrics]
+    if len(set(names)) < len(names):
+        names = [os.path.relpath(folder, os.path.commonpath(list(folders))) for folder in folders]
+    return [Result(*parts) for parts in zip(names, runs, metrics, strict=True)], skipped
