@@ -31,7 +31,7 @@ def trial_settings(flags: Mapping[str, str]) -> dict[str, str]:
         return dict(flags)
     if "pipeline" in flags:
         raise InputError("A sweep cannot vary the pipeline. Make a sweep for each one.")
-    typed = {}
+    typed: dict[str, str] = {}
     for key, text in flags.items():
         value = _python_value(text)
         if key in SECTIONS and isinstance(value, dict):  # The sweep file nests its parameters.

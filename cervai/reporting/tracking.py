@@ -144,7 +144,7 @@ class Tracker:
         _start_service(self.folder)
         run = wandb.init(
             mode=_mode(self.settings),
-            dir=self.folder,
+            dir=self.folder.absolute(),  # The background process may have another working folder.
             group=self.group,
             job_type=kind,
             config=dict(config),

@@ -207,15 +207,16 @@ def test_a_trial_of_the_shipped_sweep_is_one_run_without_test_scores(demo, all_r
 
 
 TWO_FOLDS = """
-import sys
+import os, sys
 from pathlib import Path
 import wandb
 from cervai.config.settings import WandbSettings
 from cervai.reporting.tracking import Tracker
 
-if sys.argv[1] == "opened":
-    wandb.init()
-with Tracker(WandbSettings(images=True), Path.cwd(), "roi", {"variant": "roi"}) as tracker:
+wandb.init() if sys.argv[1] == "opened" else wandb.setup()
+os.mkdir("elsewhere")  # Than where W&B's background process has started.
+os.chdir("elsewhere")
+with Tracker(WandbSettings(images=True), Path(), "roi", {"variant": "roi"}) as tracker:
     for fold in (0, 1):
         with tracker.job("classify", fold, 0) as job:
             job.follow([{"epoch": 1, "val/loss": fold}])

@@ -17,7 +17,7 @@ PLACES = ("data.path", "data.demo", "split", "store", "logger", "wandb.")
 
 
 def _dotted(settings: Mapping[str, Any]) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in settings.items():
         section = name in SECTIONS and isinstance(value, dict)
         flat |= {f"{name}.{key}": v for key, v in value.items()} if section else {name: value}
