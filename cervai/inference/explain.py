@@ -1,8 +1,7 @@
 """Grad-CAM: which parts of the classifier's view speak for a class."""
 
-from collections.abc import Iterable
 from contextlib import ExitStack
-from typing import cast
+from typing import Any
 
 import cv2
 import matplotlib
@@ -11,40 +10,59 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from cervai.errors import InputError
 from cervai.inference.framing import classifier_input
 from cervai.inference.model import Model, Prediction
-from cervai.models.backbone import Backbone
-from cervai.models.classifier import Classifier
+from cervai.models.tensors import as_maps
 
 OPACITY = 0.5
+NO_MAPS = (
+    "This model cannot be explained: Grad-CAM needs a convolutional feature map with gradients. "
+    "An exported model has none; use its original."
+)
 
 
-def grad_cam(classifier: Classifier, view: np.ndarray, target: int) -> Tensor:
+def grad_cam(classifier: Any, view: np.ndarray, target: int) -> Tensor:
     """At the classifier's input size. A transformer's patch tokens serve as its feature map."""
-    size = classifier.spec["size"]
-    backbones = cast(Iterable[Backbone], classifier.backbones)
-    outputs: list[Tensor] = []
+    places = classifier.explained() if hasattr(classifier, "explained") else []
+    outputs: dict[nn.Module, Tensor] = {}
 
-    def keep(layer: nn.Module, inputs: object, output: Tensor) -> Tensor:
-        outputs.append(output.detach().requires_grad_())
-        return outputs[-1]
+    def keep(layer: nn.Module, inputs: object, output: Any) -> Any:
+        several = isinstance(output, tuple)
+        outputs[layer] = (output[0] if several else output).detach().requires_grad_()
+        passed = outputs[layer].clone()  # The next layer may work in place.
+        return (passed, *output[1:]) if several else passed
 
+    if not places:
+        raise InputError(NO_MAPS)
     with ExitStack() as hooks, torch.enable_grad():
-        for backbone in backbones:
-            hooks.enter_context(backbone.explained_layer.register_forward_hook(keep))
+        for place in places:
+            hooks.enter_context(place.layer.register_forward_hook(keep))
         logits = classifier(classifier_input([view], classifier))[0]
+        maps = [outputs[place.layer] for place in places]
         # Against the mean, since what raises every logit alike speaks for no class.
-        gradients = torch.autograd.grad(logits[target] - logits.mean(), outputs)
+        gradients = torch.autograd.grad(logits[target] - logits.mean(), maps, allow_unused=True)
     resized = []
-    for backbone, output, gradient in zip(backbones, outputs, gradients, strict=True):
-        weights = backbone.as_maps(gradient).mean(dim=(2, 3), keepdim=True)
-        heat = (weights * backbone.as_maps(output.detach())).sum(dim=1, keepdim=True)
-        if (
-            backbone.explains_tokens
-        ):  # Tokens share an offset, which alone can blank or flood the map.
+    for place, output, gradient in zip(places, maps, gradients, strict=True):
+        if gradient is None:
+            raise InputError(NO_MAPS)
+        weights = as_maps(gradient, place.prefix).mean(dim=(2, 3), keepdim=True)
+        heat = (weights * as_maps(output.detach(), place.prefix)).sum(dim=1, keepdim=True)
+        if place.is_tokens:  # Tokens share an offset, which alone can blank or flood the map.
             heat = heat - heat.mean()
+        size = classifier.spec["size"]
         resized.append(functional.interpolate(heat.relu(), size, mode="bilinear"))
     return _scaled(torch.cat(resized).sum(dim=0)[0])
+
+
+def can_explain(model: Model) -> bool:
+    """By trying, since only that shows whether a user's network lets gradients through."""
+    try:
+        for member in model.classifiers:
+            grad_cam(member, np.zeros((64, 64, 3), np.uint8), 0)
+    except InputError:
+        return False
+    return True
 
 
 def _scaled(heat: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
-"""The model folder: JSON with safetensors or ONNX, which load with no network and no pickle."""
+"""The model folder: JSON with safetensors or ONNX, which run no code that is not trusted."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
@@ -22,9 +22,7 @@ from cervai.inference.finding import Finder, LearnedFinder, ThresholdFinder
 from cervai.inference.masking import Masker
 from cervai.inference.model import Model, ModelInfo
 from cervai.integrity import is_readable
-from cervai.models.classifier import Classifier
-from cervai.models.finder import FinderNetwork
-from cervai.models.segmenter import Segmenter
+from cervai.models.saved import Kind, build_network, is_pickled
 from cervai.store import key_of
 
 Runtime = Literal["torch", "onnx", "onnx-int8"]
@@ -33,23 +31,26 @@ FORMAT_1_IMPLIES = {"runtime": "torch", "finder": None, "reviews": False}
 DESCRIPTION = "model.json"
 FINDER_SAMPLE = 256  # The finder takes any size.
 ABSTENTION = "reviewer.safetensors"
+ARCHITECTURE = "architecture.pt"
 
 
 def save_weights(network: nn.Module, path: Path) -> None:
-    state = {name: t.detach().cpu().contiguous() for name, t in network.state_dict().items()}
+    state = {  # Copies, since safetensors refuses tied weights.
+        name: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
+        for name, tensor in network.state_dict().items()
+    }
     # Written here, as safetensors' own files are private to their owner whatever the umask.
     path.write_bytes(safetensors.torch.save(state))
 
 
-def load_weights(network: nn.Module, path: Path) -> None:
+def load_weights(network: nn.Module, path: Path) -> Any:
+    """Returns the network, ready to predict."""
     network.load_state_dict(safetensors.torch.load_file(path))
-    network.eval().to(hardware.device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network.eval().to(hardware.device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 def load_network(kind: Callable[..., nn.Module], spec: dict[str, Any], weights: Path) -> Any:
-    network = kind(**spec, pretrained=False)
-    load_weights(network, weights)
-    return network
+    return load_weights(kind(**spec, pretrained=False), weights)
 
 
 def networks(model: Model) -> dict[str, tuple[Any, int]]:
@@ -70,6 +71,8 @@ def save_model(model: Model, folder: Path) -> str:
     (folder / DESCRIPTION).unlink(missing_ok=True)  # It is written last.
     for name, (network, _) in networks(model).items():
         save_weights(network, folder / f"{name}.safetensors")
+        if is_pickled(network.spec):
+            (folder / f"{name}.{ARCHITECTURE}").write_bytes(network.architecture)
     return describe(model, folder, "torch")
 
 
@@ -81,13 +84,20 @@ def _checksums(folder: Path, names: Iterable[str]) -> dict[str, str]:
     return found
 
 
-def _files(saved: dict[str, Any]) -> list[str]:
-    """All that the description needs beside it."""
-    names = [f"classifier-{index}" for index in range(len(saved["classifiers"]))]
-    names += ["segmenter"] * bool(saved["segmenter"])
-    names += ["finder"] * bool(saved["finder"] and saved["finder"]["method"] == "learned")
-    suffix = "safetensors" if saved["runtime"] == "torch" else "onnx"
-    return [f"{name}.{suffix}" for name in names] + [ABSTENTION] * saved["reviews"]
+def _files(saved: dict[str, Any], present: Container[str]) -> list[str]:
+    """All that the description needs beside it. A large export has a further file `present`."""
+    specs = {f"classifier-{index}": spec for index, spec in enumerate(saved["classifiers"])}
+    if saved["segmenter"]:
+        specs["segmenter"] = saved["segmenter"]["spec"]
+    if saved["finder"] and saved["finder"]["method"] == "learned":
+        specs["finder"] = saved["finder"]["network"]
+    if saved["runtime"] == "torch":
+        files = [f"{name}.safetensors" for name in specs]
+        files += [f"{name}.{ARCHITECTURE}" for name, spec in specs.items() if is_pickled(spec)]
+    else:
+        files = [f"{name}.onnx" for name in specs]
+        files += [f"{name}.data" for name in files if f"{name}.data" in present]
+    return files + [ABSTENTION] * saved["reviews"]
 
 
 def describe(model: Model, folder: Path, runtime: Runtime) -> str:
@@ -115,7 +125,8 @@ def describe(model: Model, folder: Path, runtime: Runtime) -> str:
         "finder": finder,
         "reviews": abstention is not None,
     }
-    description["sha256"] = _checksums(folder, _files(description))
+    present = [path.name for path in folder.iterdir()]
+    description["sha256"] = _checksums(folder, _files(description, present))
     description["identity"] = model.info.identity or key_of(description["sha256"])
     write_json(folder / DESCRIPTION, description)
     return description["identity"]
@@ -131,10 +142,13 @@ def find_model(path: Path) -> Path:
     )
 
 
-def load_model(path: Path) -> Model:
+def load_model(path: Path, trust: Collection[str] = ()) -> Model:
+    """`trust` names the modules that a model with a network of its own may import."""
     folder = find_model(path)
     with _as_damage(folder):
-        return _assembled(verify_model(folder), folder)
+        return _assembled(
+            verify_model(folder), folder, [trust] if isinstance(trust, str) else trust
+        )
 
 
 @contextmanager
@@ -165,7 +179,7 @@ def verify_model(folder: Path) -> dict[str, Any]:
 
 def _verified(saved: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Before format 4 there were no checksums, so only impossible values show damage."""
-    found = _checksums(folder, _files(saved))
+    found = _checksums(folder, _files(saved, saved.get("sha256", ())))
     for name, checksum in found.items():
         if saved["format"] < 4 and not is_readable(folder / name):
             raise ValueError(f"{name} is cut short or holds impossible values")
@@ -187,22 +201,26 @@ def _calibration(saved: dict[str, Any], folder: Path, info: ModelInfo) -> Calibr
     )
 
 
-def _assembled(saved: dict[str, Any], folder: Path) -> Model:
-    def network(kind: Callable[..., nn.Module], spec: dict[str, Any], name: str) -> Any:
+def _assembled(saved: dict[str, Any], folder: Path, trust: Collection[str]) -> Model:
+    def network(kind: Kind, spec: dict[str, Any], name: str) -> Any:
         if saved["runtime"] == "torch":
-            return load_network(kind, spec, folder / f"{name}.safetensors")
+            pickled = (folder / f"{name}.{ARCHITECTURE}").read_bytes() if is_pickled(spec) else b""
+            built = build_network(kind, spec, trust, pickled)
+            return load_weights(built, folder / f"{name}.safetensors")
         from cervai.inference.runtime import ExportedNetwork
 
         return ExportedNetwork(spec, folder / f"{name}.onnx")
 
     masker = None
     if part := saved["segmenter"]:
-        masker = Masker(network(Segmenter, part["spec"], "segmenter"), part["size"], part["turns"])
+        masker = Masker(
+            network("segmenter", part["spec"], "segmenter"), part["size"], part["turns"]
+        )
     finder: Finder | None = saved["finder"] and ThresholdFinder()
     if (part := saved["finder"]) and part.pop("method") == "learned":
-        finder = LearnedFinder(network(FinderNetwork, part.pop("network"), "finder"), **part)
+        finder = LearnedFinder(network("finder", part.pop("network"), "finder"), **part)
     info = ModelInfo.model_validate(saved)
     members = [
-        network(Classifier, s, f"classifier-{i}") for i, s in enumerate(saved["classifiers"])
+        network("classifier", s, f"classifier-{i}") for i, s in enumerate(saved["classifiers"])
     ]
     return Model(info, members, _calibration(saved, folder, info), masker, finder)

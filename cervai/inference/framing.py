@@ -1,27 +1,25 @@
 """From the classifier's view to the pixels that one of its networks takes."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from cervai.imaging.cervigram.maps import Transform, feature_maps
-from cervai.imaging.geometry import resize_image
+from cervai.imaging.cervigram.maps import Transform
 from cervai.inference.masking import network_input
-from cervai.models.cervixnet import transform_of
+from cervai.models.registry import preprocessing_of
 
 
 def transform_in(spec: Mapping[str, Any]) -> Transform | None:
     """CervixNet's, if the network is one."""
-    return cast(Transform | None, transform_of(spec["backbones"][0]))
+    return preprocessing_of(spec).key
 
 
 def framed(view: np.ndarray, spec: Mapping[str, Any]) -> np.ndarray:
-    if transform := transform_in(spec):
-        return feature_maps(view, spec["size"], transform)
-    return resize_image(view, spec["size"])
+    return preprocessing_of(spec)(view)
 
 
 def classifier_input(views: Sequence[np.ndarray], member: Any) -> Tensor:
-    return network_input([framed(view, member.spec) for view in views], member.spec["size"], member)
+    prepare = preprocessing_of(member.spec)
+    return network_input(list(map(prepare, views)), prepare.size, member)

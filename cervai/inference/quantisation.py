@@ -1,6 +1,7 @@
 """An ONNX network in int8. Taken as it is, a ResNet would change one answer in ten."""
 
 import copy
+import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -13,8 +14,9 @@ from onnx import numpy_helper
 from onnxruntime import quantization
 from scipy.cluster.hierarchy import DisjointSet
 
+from cervai.errors import InputError
 from cervai.inference.export import quiet
-from cervai.inference.runtime import INPUT
+from cervai.inference.runtime import INPUT, data_file
 
 BATCH = 4
 TRANSPARENT = ("Add", "Relu", "MaxPool")
@@ -32,17 +34,18 @@ class _Examples(quantization.CalibrationDataReader):
 
 def quantise(path: Path, examples: np.ndarray) -> None:
     """Convolutions take their ranges from `examples`; a transformer's vary too much for that."""
-    model = onnx.load(path)
+    model, is_large = onnx.load(path, load_external_data=False), data_file(path).exists()
     kinds = Counter(node.op_type for node in model.graph.node)
-    batches = [
-        np.ascontiguousarray(examples[i : i + BATCH]) for i in range(0, len(examples), BATCH)
-    ]
+    step = model.graph.input[0].type.tensor_type.shape.dim[0].dim_value or BATCH  # If it is fixed.
+    batches = [np.ascontiguousarray(examples[i : i + step]) for i in range(0, len(examples), step)]
     with quiet():
         if kinds["MatMul"] > kinds["Conv"]:
-            quantization.quantize_dynamic(
-                model, path, ["MatMul"], per_channel=True, reduce_range=True
-            )
+            _quantise_products(path, is_large)
             return
+        if is_large:
+            raise InputError(
+                "A convolutional network of over 1.5 GB has no int8 form. Leave --int8 out."
+            )
         equalise(model, batches)
         _round_weights(model, batches)
         quantization.quantize_static(
@@ -56,6 +59,22 @@ def quantise(path: Path, examples: np.ndarray) -> None:
             # A usual batch's range, not the widest, which would spend the levels on rare peaks.
             extra_options={"CalibMovingAverage": True},
         )
+
+
+def _quantise_products(path: Path, is_large: bool) -> None:
+    # Elsewhere at first, since ONNX would append to the file of weights that is there.
+    with tempfile.TemporaryDirectory(dir=path.parent) as work:
+        quantization.quantize_dynamic(
+            path,
+            Path(work, path.name),
+            ["MatMul"],
+            per_channel=True,
+            reduce_range=True,
+            use_external_data_format=is_large,
+        )
+        for written in Path(work).iterdir():
+            written.chmod(path.stat().st_mode)
+            written.replace(path.with_name(written.name))
 
 
 def _plain_convolutions(graph: onnx.GraphProto) -> list[onnx.NodeProto]:

@@ -13,8 +13,15 @@ INPUT = "images"
 LANE_PIXELS = 4 * 224**2  # A few images at a time keep a layer's maps in the cache.
 
 
+def data_file(path: Path) -> Path:
+    """Where a large network's weights lie."""
+    return path.with_name(f"{path.name}.data")
+
+
 class ExportedNetwork(nn.Module):
     """Each core runs its own images, which is faster than sharing out every layer."""
+
+    exported = True
 
     def __init__(self, spec: dict[str, Any], path: Path) -> None:
         super().__init__()
@@ -25,9 +32,8 @@ class ExportedNetwork(nn.Module):
         if not torch.cpu._is_vnni_supported():  # The quicker int8 products would overflow.
             options.add_session_config_entry("session.x64quantprecision", "1")
         try:
-            self.session = onnxruntime.InferenceSession(
-                path.read_bytes(), options, ["CPUExecutionProvider"]
-            )
+            source = str(path) if data_file(path).exists() else path.read_bytes()
+            self.session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
         except Exception as error:  # Its errors have no common base.
             raise OSError(f"{path.name}: {error}") from error
 
@@ -37,6 +43,8 @@ class ExportedNetwork(nn.Module):
     def outputs(self, images: Tensor) -> tuple[Tensor, ...]:
         lanes = torch.get_num_threads()
         step = max(1, min(LANE_PIXELS // images[0, 0].numel(), len(images) // lanes))
+        if self.session.get_inputs()[0].shape[0] == 1:  # It was exported for one at a time.
+            step = 1
         with ThreadPoolExecutor(lanes) as pool:
             answers = list(pool.map(self._run, images.split(step)))
         return tuple(torch.from_numpy(np.concatenate(p)) for p in zip(*answers, strict=True))

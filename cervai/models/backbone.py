@@ -1,17 +1,20 @@
-"""Any timm network, or CervixNet's branches, as a maker of feature maps."""
+"""Any entry of the registry, as a maker of feature maps and of pooled features."""
 
-import math
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
 import torch
-from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
 from cervai.errors import InputError
-from cervai.models import cervixnet
 from cervai.models.caspnet import Neck, make_neck
-from cervai.models.sources import Source, create_trunk, find_source
+from cervai.models.family import Source
+from cervai.models.registry import family_of
+from cervai.models.tensors import Explained, as_maps
+
+Pooling = Literal["own", "mean"]
+_FIRST_NORMS = ("norm1", "layernorm_before", "layer_norm1")
 
 
 class Normalise(nn.Module):
@@ -30,95 +33,90 @@ class Normalise(nn.Module):
 
 
 class Backbone(nn.Module):
-    """Images to feature maps. `depth` keeps only the first blocks of a vision transformer."""
+    """Images to feature maps. `depth` keeps at most so many blocks of a transformer."""
 
     def __init__(
         self,
         name: str,
         size: int,
         pretrained: bool = True,
+        *,
         depth: int | None = None,
         neck: Neck = "none",
+        pooling: Pooling = "mean",
         source: Source | None = None,
-        drop_path: float = 0,
+        weights: Path | None = None,
     ) -> None:
         super().__init__()
-        self.trunk: Any
-        self.normalise: nn.Module
-        self.neck = nn.Sequential()
-        if cervixnet.transform_of(name):
-            self.trunk, self.normalise = cervixnet.CervixNetTrunk(size), nn.Identity()
-            self.channels, own_side = cervixnet.CHANNELS, 384
-        else:
-            source = source or find_source(name)
-            self.trunk = create_trunk(name, source, size, pretrained, drop_path)
-            self.normalise = Normalise(source["mean"], source["std"])
-            self.channels, own_side = 3, source["side"]
-        if self.is_plain_transformer:
-            self.trunk.blocks = self.trunk.blocks[:depth]
-        for unused in ("pre_logits", "head"):  # Nine tenths of VGG's weights.
-            if hasattr(self.trunk, unused):
-                setattr(self.trunk, unused, nn.Identity())
+        self.family, self.pooling = family_of(name), pooling
+        source = source or self.family.source({})
+        self.trunk: Any = self.family.create(source, size, pretrained, weights)
+        mean, std = source["mean"], source["std"]
+        self.normalise = Normalise(mean, std) if mean else nn.Identity()
+        self.last_maps = nn.Identity()  # For hooks.
+        self.prefix = self.family.prefix_tokens(self.trunk)
+        self.published_blocks = len(self.blocks)
+        if depth is not None:
+            del self.blocks[depth:]
+        if pooling == "mean":
+            self.family.drop_pooling(self.trunk)
         try:
             with torch.no_grad():
-                self.shape = tuple(self.eval()(torch.zeros(1, self.channels, size, size)).shape[1:])
-        except (RuntimeError, AssertionError) as error:
+                maps, pooled = self.eval().outputs(torch.zeros(1, self.family.channels, size, size))
+        except (RuntimeError, AssertionError, ValueError) as error:
+            cut = f" when cut to {depth} blocks" * (len(self.blocks) < self.published_blocks)
             raise InputError(
-                f"{name} cannot take {size} px images ({error}). Its own size is {own_side}."
+                f"{name} cannot take {size} px images{cut} ({error}). "
+                f"Its own size is {source['side']}."
             ) from error
+        self.shape, self.width = tuple(maps.shape[1:]), pooled.shape[1]
         self.neck = make_neck(neck, self.shape[0])
         self.train()
 
-    def freeze_before_last(self, blocks: int) -> None:
-        """Of a vision transformer. The blocks before them then need no backward pass."""
-        if blocks < self.blocks:
-            tuned = {*self.trunk.blocks[-blocks:].parameters(), *self.trunk.norm.parameters()}
-            for weights in set(self.trunk.parameters()) - tuned:
-                weights.requires_grad_(False)
+    @property
+    def blocks(self) -> Any:
+        """A transformer's list of them. That of any other network is empty."""
+        return self.family.blocks(self.trunk)
 
     def levels(self) -> list[list[nn.Parameter]]:
         """The trunk's weights from its top down: a transformer's by block, any other's as one."""
-        if not self.blocks:
-            return [list(self.trunk.parameters())]
-        levels = [list(block.parameters()) for block in reversed(self.trunk.blocks)]
-        levels[0] += self.trunk.norm.parameters()
-        placed = {weights for level in levels for weights in level}
-        return [*levels, [w for w in self.trunk.parameters() if w not in placed]]
+        weights = list(self.trunk.parameters())
+        if not len(self.blocks):
+            return [weights]
+        levels = [list(block.parameters()) for block in reversed(self.blocks)]
+        last = next(place for place, each in enumerate(weights) if each is levels[0][-1])
+        levels[0] += weights[last + 1 :]  # The final norm, and the pooling.
+        placed = {each for level in levels for each in level}
+        return [*levels, [each for each in weights if each not in placed]]
 
-    @property
-    def is_plain_transformer(self) -> bool:
-        return isinstance(self.trunk, VisionTransformer)
+    def freeze_before_last(self, blocks: int) -> None:
+        """Of a transformer. The blocks before them then need no backward pass."""
+        for level in self.levels()[blocks:] if blocks < len(self.blocks) else ():
+            for weights in level:
+                weights.requires_grad_(False)
 
-    @property
-    def blocks(self) -> int:
-        """Of a vision transformer; 0 for other networks."""
-        return len(self.trunk.blocks) if self.is_plain_transformer else 0
-
-    @property
-    def is_transformer(self) -> bool:
-        return any(hasattr(module, "fused_attn") for module in self.trunk.modules())
-
-    def trunk_maps(self, images: Tensor) -> Tensor:
-        features = getattr(self.trunk, "forward_features", self.trunk)
-        return self.as_maps(features(self.normalise(images)))
+    def outputs(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The trunk's maps, and its pooled features."""
+        last, rest = self.family.run(self.trunk, self.normalise(images))
+        last = self.last_maps(last)
+        pooled = self.family.pool(self.trunk, last, rest) if self.pooling == "own" else None
+        maps = as_maps(last, self.prefix)
+        if pooled is None:
+            return maps, maps.mean(dim=(2, 3))
+        if pooled.ndim == 2:
+            return maps, pooled
+        # It leaves pooling to its user, as Virchow does, whose card joins class token and mean.
+        mean = as_maps(pooled, self.prefix).mean(dim=(2, 3))
+        return maps, torch.cat([pooled[:, 0], mean], dim=1) if self.prefix else mean
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.neck(self.trunk_maps(images))
+        return self.neck(self.outputs(images)[0])
 
-    @property
-    def explains_tokens(self) -> bool:
-        return bool(self.blocks and not len(self.neck))
-
-    @property
-    def explained_layer(self) -> nn.Module:
+    def explained(self) -> Explained:
         """Where Grad-CAM looks. A transformer's last attention mixes all places, so before it."""
-        return self.trunk.blocks[-1].norm1 if self.explains_tokens else self
-
-    def as_maps(self, maps: Tensor) -> Tensor:
-        """Tokens, or maps with their channels last, to batch × channels × side × side."""
-        if maps.ndim == 3:
-            tokens = maps[:, getattr(self.trunk, "num_prefix_tokens", 0) :]
-            side = math.isqrt(tokens.shape[1])
-            return tokens.unflatten(1, (side, side)).permute(0, 3, 1, 2)
-        # Images are square, so unequal last axes mean that the channels come last.
-        return maps if maps.shape[2] == maps.shape[3] else maps.permute(0, 3, 1, 2)
+        if len(self.neck):
+            return Explained(self.neck)
+        for name in _FIRST_NORMS if len(self.blocks) else ():
+            if norm := getattr(self.blocks[-1], name, None):
+                return Explained(norm, self.prefix, is_tokens=True)
+        return Explained(self.family.last_layer(self.trunk) or self.last_maps, self.prefix)

@@ -1,16 +1,24 @@
 """CervixNet: two branches over a cervigram's feature maps, and three dense layers."""
 
+from collections.abc import Mapping
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from cervai.errors import InputError
+from cervai.imaging.cervigram import maps as filters
+from cervai.models.family import Family, Preprocessing, Source
 
 NAME = "cervixnet"
 TRANSFORMS = ("gabor", "wavelet", "contourlet")
 CHANNELS = 20
 WIDE, NARROW = (24, 24, 32, 32), (8, 8, 16, 16)
 GRID = 6
+SIDE = 384
 
 
 def transform_of(backbone: str) -> str | None:
@@ -56,3 +64,45 @@ def dense_head(features: int, classes: int) -> nn.Sequential:
         nn.ReLU(),
         nn.Linear(32, classes, bias=False),
     )
+
+
+class FeatureMaps(Preprocessing):
+    """Its `key` is the transform."""
+
+    def __call__(self, view: np.ndarray) -> np.ndarray:
+        return filters.feature_maps(view, self.size, self.key)
+
+    def phrase(self, view: str) -> str:
+        return f"denoised colour, {self.key}, LBP, LTP, GLCM and contourlet maps of {view}"
+
+    def step_pictures(self, image: np.ndarray) -> dict[str, np.ndarray]:
+        return filters.step_pictures(image, self.size, self.key)
+
+    def lesion_map(self, image: np.ndarray) -> np.ndarray:
+        return filters.lesion_map(image, self.size, self.key)
+
+
+class CervixNet(Family):
+    channels = CHANNELS
+    own_head = staticmethod(dense_head)
+    refuses: ClassVar = {
+        **dict.fromkeys(("pretrained", "weights", "frozen"), "has no pretrained weights"),
+        **dict.fromkeys(("head", "pooling"), "has its own dense layers"),
+        "timm_options": "is not built by timm",
+        "augmentation": "takes feature maps, which have no colour; use turns",
+    }
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.transform = transform_of(name)
+
+    def preprocessing(self, size: int) -> Preprocessing:
+        return FeatureMaps(size, self.transform)
+
+    def source(self, options: Mapping[str, str]) -> Source:
+        return Source(architecture=NAME, arguments={}, mean=[], std=[], side=SIDE, fixed=False)
+
+    def create(
+        self, source: Source, size: int, pretrained: bool, weights: Path | None
+    ) -> nn.Module:
+        return CervixNetTrunk(size)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal, Self
 
 import torch
@@ -9,10 +10,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cervai.errors import InputError
-from cervai.models import cervixnet
-from cervai.models.backbone import Backbone
+from cervai.models.backbone import Backbone, Pooling
 from cervai.models.caspnet import Neck, mlp_head
-from cervai.models.sources import Source, find_source
+from cervai.models.family import Source
+from cervai.models.limits import ONE_BACKBONE, own_size, refuse, takes_maps, unhonoured
+from cervai.models.registry import family_of, public_name
+from cervai.models.tensors import Explained
 
 Head = Literal["linear", "mlp", "concat"]
 HEAD_RATE = 1e-3
@@ -41,58 +44,93 @@ def _linear_head(features: int, classes: int) -> nn.Linear:
 
 
 class Classifier(nn.Module):
-    """A `concat` head, and CervixNet's own, see every value of the maps; the others their means."""
+    """One head on one or more backbones.
+
+    Args:
+        classes: How many there are.
+        backbones: timm names, hf-hub:OWNER/NAME, local-dir:FOLDER, transformers:NAME or cervixnet.
+        size: The images' side in pixels. Null is the network's own.
+        head: linear, mlp, or the paper's concat, which sees every value of the maps.
+        depth: How many blocks of a transformer to keep. Null keeps all.
+        pretrained: Start from published weights.
+        neck: CASPNet's blocks, between the backbone and the head.
+        sources: What a saved model knows of its backbones.
+        timm_options: Further arguments for timm.create_model.
+        tuned_blocks: How many of a transformer's last blocks to train. Null trains everything.
+        frozen: Train only the head.
+        pooling: own or mean. Null is the network's own wherever the head takes pooled features.
+        weights: A local file of the backbone's weights.
+    """
 
     def __init__(
         self,
         classes: int,
         backbones: Sequence[str],
-        size: int,
+        size: int | None = None,
         head: Head = "linear",
         depth: int | None = None,
         pretrained: bool = True,
         neck: Neck = "none",
         sources: Mapping[str, Source] | None = None,
         timm_options: Mapping[str, str] | None = None,
-        drop_path: float = 0,
         tuned_blocks: int | None = None,
         frozen: bool = False,
+        pooling: Pooling | None = None,
+        weights: Path | None = None,
     ) -> None:
         super().__init__()
+        families = [family_of(name) for name in backbones]
         if frozen and neck != "none":
             raise InputError("A neck must be trained, so it cannot be frozen. Choose one of them.")
-        from_timm = [name for name in backbones if not cervixnet.transform_of(name)]
-        if len(from_timm) < len(backbones) > 1:
-            raise InputError("cervixnet shares its head with no other network. Let them vote.")
-        sources = sources or {name: find_source(name, timm_options) for name in from_timm}
-        self.spec: dict[str, Any] = {
-            "classes": classes,
-            "backbones": list(backbones),
-            "size": size,
-            "head": head,
-            "depth": depth,
-            "neck": neck,
-            "sources": sources,
-        }
+        for family in families if len(families) > 1 else ():
+            if family.own_head:
+                raise InputError(f"{family.name} shares its head with no other. Let them vote.")
+            if weights:
+                raise InputError(ONE_BACKBONE)
+        sources = sources or {each.name: each.source(timm_options or {}) for each in families}
+        size = size or own_size(sources)
+        pooling = pooling or ("mean" if takes_maps(backbones, head, neck) else "own")
+        shape: dict[str, Any] = {"depth": depth, "neck": neck, "pooling": pooling}
         members = [
-            Backbone(name, size, pretrained, depth, neck, sources.get(name), drop_path)
+            Backbone(name, size, pretrained, source=sources[name], weights=weights, **shape)
             for name in backbones
         ]
-        self.backbones = nn.ModuleList(members)
-        self.has_transformer = any(member.is_transformer for member in members)
-        self.blocks = max(member.blocks for member in members)
-        self.channels = members[0].channels
-        self.pooled = head != "concat" and bool(from_timm)
-        features = sum(m.shape[0] if self.pooled else math.prod(m.shape) for m in members)
+        training = {"tuned_blocks": tuned_blocks, "frozen": frozen, "timm_options": timm_options}
+        start = {"pretrained": pretrained and "pretrained" not in families[0].refuses}
+        options = shape | training | start | {"head": head, "weights": weights}
+        refuse(unhonoured(backbones, max(each.published_blocks for each in members), options))
+
+        names = [public_name(name) for name in backbones]
+        if len(set(names)) < len(set(backbones)):  # Folders of one name.
+            names = [f"{name}-{place}" if ":" in name else name for place, name in enumerate(names)]
+        self.spec: dict[str, Any] = {
+            "classes": classes,
+            "backbones": names,
+            "size": size,
+            "head": head,
+            **shape,
+            "sources": {name: sources[full] for name, full in zip(names, backbones, strict=True)},
+        }
+        self.backbones: Any = nn.ModuleList(members)
+        self.channels, self.frozen = families[0].channels, frozen
+        self.pooled = head != "concat" and not families[0].own_head
+        features = sum(m.width if self.pooled else math.prod(m.shape) for m in members)
         heads: Any = {"linear": _linear_head, "mlp": mlp_head, "concat": concat_head}
-        self.head: nn.Module = (heads[head] if from_timm else cervixnet.dense_head)(
-            features, classes
-        )
-        self.frozen = frozen
-        self.backbones.requires_grad_(not frozen)
-        for member in members if tuned_blocks and pretrained else ():
-            member.freeze_before_last(tuned_blocks or 0)
+        self.head: nn.Module = (families[0].own_head or heads[head])(features, classes)
+        for member in members:
+            if frozen:
+                member.requires_grad_(False)
+            elif tuned_blocks:
+                member.freeze_before_last(tuned_blocks)
         self.train()
+
+    @property
+    def blocks(self) -> int:
+        return max(len(backbone.blocks) for backbone in self.backbones)
+
+    @property
+    def has_transformer(self) -> bool:
+        return any(each.family.has_attention(each.trunk) for each in self.backbones)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -103,7 +141,9 @@ class Classifier(nn.Module):
         self, learning_rate: float | None, layer_decay: float = 1
     ) -> list[dict[str, Any]]:
         """For an optimiser. What is new learns faster than what is pretrained."""
-        backbones: Any = self.backbones
+        if layer_decay < 1 and not self.blocks:
+            refuse({"layer_decay": "the network has no list of transformer blocks"})
+        backbones = self.backbones
         new = [*self.head.parameters(), *(w for b in backbones for w in b.neck.parameters())]
         if self.frozen:
             return [{"params": new, "lr": learning_rate or HEAD_RATE}]
@@ -119,11 +159,20 @@ class Classifier(nn.Module):
             for level, weights in enumerate(backbone.levels())
         ]
 
-    def _joined(self, maps: Sequence[Tensor], pooled: bool) -> Tensor:
-        return torch.cat([m.mean(dim=(2, 3)) if pooled else m.flatten(1) for m in maps], dim=1)
+    def _encoded(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The head's input, and the trunks' pooled features."""
+        inputs, features = [], []
+        for backbone in self.backbones:
+            maps, pooled = backbone.outputs(images)
+            features.append(pooled)
+            if not self.pooled:
+                inputs.append(backbone.neck(maps).flatten(1))
+            else:
+                inputs.append(backbone.neck(maps).mean(dim=(2, 3)) if backbone.neck else pooled)
+        return torch.cat(inputs, dim=1), torch.cat(features, dim=1)
 
     def features(self, images: Tensor) -> Tensor:
-        return self._joined([backbone(images) for backbone in self.backbones], self.pooled)
+        return self._encoded(images)[0]
 
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.features(images))
@@ -133,10 +182,11 @@ class Classifier(nn.Module):
 
         Those are the trunks', since a neck keeps little but what tells the classes apart.
         """
-        backbones: Any = self.backbones
-        maps = [backbone.trunk_maps(images) for backbone in backbones]
-        necked = [backbone.neck(each) for backbone, each in zip(backbones, maps, strict=True)]
-        return self.head(self._joined(necked, self.pooled)), self._joined(maps, True)
+        inputs, features = self._encoded(images)
+        return self.head(inputs), features
+
+    def explained(self) -> list[Explained]:
+        return [backbone.explained() for backbone in self.backbones]
 
 
 def majority_vote(probabilities: Tensor) -> Tensor:

@@ -9,7 +9,8 @@ from torch.nn import functional
 
 from cervai.errors import InputError
 from cervai.models.backbone import Normalise
-from cervai.models.sources import load_cache_first, timm_configuration
+from cervai.models.hub import load_cache_first
+from cervai.models.timm_networks import timm_configuration
 
 STRIDE = 2  # Input pixels to a place of the map.
 LEVELS = (4, 8, 16)
@@ -23,6 +24,8 @@ def _smoothing(width: int) -> nn.Sequential:
 
 class FinderNetwork(nn.Module):
     """A feature pyramid that sees only so far, so that a tile's answer is that of the whole."""
+
+    takes_any_size = True
 
     def __init__(
         self, encoder: str = "resnet18.a1_in1k", width: int = 48, pretrained: bool = True

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from cervai.errors import InputError
 from cervai.models.backbone import Normalise
-from cervai.models.sources import load_cache_first, timm_configuration
+from cervai.models.hub import load_cache_first
+from cervai.models.timm_networks import timm_configuration
 from cervai.models.unet import UNet
 
 PAPER_UNETS = ("improved_unet", "standard_unet")

@@ -1,37 +1,121 @@
 """From settings to networks."""
 
-from collections.abc import Collection
+import hashlib
+from collections.abc import Collection, Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
 
+import torch
 from torch import nn
 
-from cervai.config.settings import ClassifierSettings, FinderSettings, SegmenterSettings
+from cervai.config.settings import ClassifierSettings, FinderSettings, SegmenterSettings, Settings
+from cervai.errors import InputError
 from cervai.models.classifier import Classifier
 from cervai.models.finder import FinderNetwork
+from cervai.models.limits import NEUTRAL, ONE_BACKBONE, own_size, refuse, unhonoured
+from cervai.models.own import OwnClassifier, OwnFinder, OwnSegmenter
+from cervai.models.registry import family_of
 from cervai.models.segmenter import Segmenter
+
+OWN_NETWORK = "your own network takes the place of the one that this describes"
+# What describes cervai's network in each section.
+DESCRIBING = {
+    "classifier": ("backbones", "ensemble", *(key for key in NEUTRAL if key != "augmentation")),
+    "segmenter": ("architecture", "encoder", "depth", "width", "pretrained"),
+    "finder": ("encoder", "width", "pretrained"),
+}
+MODEL_FILES = (".json", ".safetensors", ".bin", ".pth", ".pt", ".tar")
+
+
+def idle_keys(settings: Settings) -> Iterator[tuple[tuple[str, ...], str]]:
+    """The keys that mean nothing beside a user's own network, and why."""
+    for section, names in DESCRIBING.items():
+        if getattr(settings, section).network:
+            yield tuple(f"{section}.{name}" for name in names), OWN_NETWORK
+
+
+def _head(settings: ClassifierSettings) -> Any:
+    return "concat" if settings.ensemble == "concat" else settings.head
+
+
+def _examined(settings: ClassifierSettings, backbones: list[str]) -> tuple[int, dict[str, str]]:
+    """A member's size, and the settings that it cannot honour. No weights are read."""
+    options = settings.picked(*NEUTRAL) | {"head": _head(settings)}
+    if settings.network:
+        if not settings.size:
+            raise InputError("Your own network states no input size. Set classifier.size.")
+        changed = (key for key, value in options.items() if value not in NEUTRAL[key])
+        idle = set(changed) - {"augmentation", "pretrained"}
+        return settings.size, dict.fromkeys(idle, OWN_NETWORK)
+    families = [family_of(name) for name in backbones]
+    sources = {each.name: each.source(settings.timm_options or {}) for each in families}
+    size, blocks = settings.size or own_size(sources), 0
+    if any(options[key] not in NEUTRAL[key] for key in ("depth", "tuned_blocks", "layer_decay")):
+        with torch.device("meta"):
+            trunks = {each: each.create(sources[each.name], size, False, None) for each in families}
+        blocks = max(len(each.blocks(trunk)) for each, trunk in trunks.items())
+    return size, unhonoured(backbones, blocks, options)
 
 
 def suited(
     settings: ClassifierSettings, backbones: list[str], asked: Collection[str]
 ) -> ClassifierSettings:
-    """For one member of the ensemble, with its size filled in."""
-    return settings
+    """For one member of the ensemble: its size filled in, and what it cannot honour reset.
+
+    What the user `asked` for is refused instead, unless another member honours it.
+    """
+    if settings.weights and len(settings.backbones) > 1 and not settings.network:
+        raise InputError(ONE_BACKBONE)
+    size, faults = _examined(settings, backbones)
+    refused = {key: why for key, why in faults.items() if f"classifier.{key}" in asked}
+    for other in settings.members:
+        if refused and other != backbones:
+            theirs = _examined(settings, other)[1]
+            refused = {key: why for key, why in refused.items() if key in theirs}
+    refuse(refused)
+    values = {key: NEUTRAL[key][0] for key in faults}
+    if "pooling" in faults and settings.pooling == "own":
+        values["pooling"] = "mean"
+    if settings.weights and "weights" not in faults:
+        values["pretrained"] = True
+    return settings.model_copy(update=values | {"size": size})
+
+
+@cache
+def _digest(path: Path, *version: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def weights_digest(settings: ClassifierSettings) -> list[str]:
+    """The content of the local files that the backbones start from, for a stage's key."""
+    files = [settings.weights] if settings.weights else []
+    for name in () if settings.network else settings.backbones:
+        if folder := family_of(name).folder:
+            files += sorted(path for path in folder.glob("*") if path.suffix in MODEL_FILES)
+    stats = [(path.absolute(), path.stat()) for path in files if path.is_file()]
+    return [_digest(path, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in stats]
 
 
 def classifier_network(
     settings: ClassifierSettings, classes: int, backbones: list[str]
 ) -> nn.Module:
-    assert settings.size
-    head = "concat" if settings.ensemble == "concat" else settings.head
-    options = settings.picked(
-        "depth", "pretrained", "neck", "timm_options", "tuned_blocks", "frozen"
-    )
-    return Classifier(classes, backbones, settings.size, head, **options)
+    """`settings` are those that `suited` gives."""
+    if settings.network:
+        return OwnClassifier(settings.network, classes, _examined(settings, backbones)[0])
+    shape = settings.picked("size", "depth", "neck", "pooling", "timm_options")
+    training = settings.picked("pretrained", "weights", "tuned_blocks", "frozen")
+    return Classifier(classes, backbones, head=_head(settings), **shape, **training)
 
 
 def segmenter_network(settings: SegmenterSettings, regions: int) -> nn.Module:
-    options = settings.picked("architecture", "encoder", "depth", "width", "pretrained")
-    return Segmenter(regions, **options)
+    if settings.network:
+        return OwnSegmenter(settings.network, regions, settings.size)
+    return Segmenter(regions, **settings.picked(*DESCRIBING["segmenter"]))
 
 
 def finder_network(settings: FinderSettings) -> nn.Module:
-    return FinderNetwork(**settings.picked("encoder", "width", "pretrained"))
+    if settings.network:
+        return OwnFinder(settings.network, settings.size)
+    return FinderNetwork(**settings.picked(*DESCRIBING["finder"]))

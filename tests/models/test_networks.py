@@ -13,7 +13,7 @@ from cervai.models.finder import FinderNetwork
 from cervai.models.gan import NOISE, Discriminator, Generator
 from cervai.models.segmenter import Segmenter
 from cervai.models.unet import UNet
-from cervai.training.build_tasks import classification_task
+from cervai.training.build_networks import classifier_network, suited
 
 IMAGES = torch.rand(2, 3, 64, 64, generator=torch.Generator().manual_seed(0))
 LABELS = torch.tensor([0, 2])
@@ -88,8 +88,9 @@ def test_the_feature_ensemble_has_the_papers_size():
 def test_caspnet_has_the_papers_size_and_its_ablations_keep_the_trunk():
     def size(recipe):
         settings = load_settings(recipe).classifier
+        [names] = settings.members
         with torch.device("meta"):
-            return count(classification_task(settings, list("abcde"), list(settings.backbones)))
+            return count(classifier_network(suited(settings, names, ()), 5, names))
 
     whole, blocks = 90_757_125, 12 * 7_087_872
     assert size("paper_caspnet") == whole

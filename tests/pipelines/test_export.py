@@ -1,11 +1,13 @@
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import onnx
 import pytest
 import torch
 
-from cervai import load
+from cervai import InputError, load
+from cervai.commands.export import save_exported
 from cervai.inference.export import write_onnx
 from cervai.inference.quantisation import equalise, quantise
 from cervai.inference.runtime import ExportedNetwork
@@ -79,3 +81,21 @@ def test_evening_out_channels_changes_no_answer_and_rescues_int8(tmp_path):
     assert error(tmp_path / "even.onnx") < 1e-5
     quantise(path, images.numpy())
     assert 0 < error(path) < 0.02
+
+
+def test_large_weights_lie_beside_the_graph_and_are_checksummed(tmp_path, monkeypatch):
+    monkeypatch.setattr("cervai.inference.export.ONE_FILE_BYTES", 0)
+    model, images = replace(load(RELEASED[0]), masker=None), torch.rand(3, 3, 32, 32)
+    expected = model.classifiers[0].cpu().outputs(images)[1].detach()
+    save_exported(model, tmp_path, None)
+    graph, weights = tmp_path / "classifier-0.onnx", tmp_path / "classifier-0.onnx.data"
+    assert graph.stat().st_size < (size := weights.stat().st_size)
+    assert b"site-packages" not in graph.read_bytes()
+    features = load(tmp_path).classifiers[0].outputs(images)[1]
+    torch.testing.assert_close(features, expected, atol=1e-4, rtol=0)
+    quantise(graph, images.numpy())
+    assert weights.stat().st_size < size
+    assert (ExportedNetwork({}, graph).outputs(images)[1] - expected).norm() < expected.norm() / 10
+    weights.unlink()
+    with pytest.raises(InputError, match=r"classifier-0\.onnx\.data"):
+        load(tmp_path)
