@@ -17,7 +17,9 @@ from cervai.files import is_disk_full
 T = TypeVar("T")
 
 
-def load_cache_first(name: str, load: Callable[[], T], pretrained: bool = True) -> T:
+def load_cache_first(
+    name: str, load: Callable[[], T], pretrained: bool = True, is_config: bool = False
+) -> T:
     """Call `load`, which may read from Hugging Face. It connects only if the cache lacks a file."""
     if not pretrained:
         return load()
@@ -34,6 +36,10 @@ def load_cache_first(name: str, load: Callable[[], T], pretrained: bool = True) 
     except InputError:
         raise
     except Exception as error:  # The hub's client, its HTTP library and timm each have their own.
+        if is_config:  # Which random weights need too.
+            raise InputError(
+                f"The config of {name} could not be loaded: {_explain(error)}"
+            ) from error
         raise InputError(
             f"The pretrained weights of {name} could not be loaded: {_explain(error)} "
             "To start from random weights, set `pretrained` to false."

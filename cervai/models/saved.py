@@ -48,7 +48,7 @@ def build_network(
 
 def _before_format_4(spec: Mapping[str, Any]) -> Classifier:
     """Then maps were always averaged, and what a network could not honour was ignored."""
-    options = {**spec, "depth": None, "pooling": "mean"}
+    options: dict[str, Any] = {**spec, "depth": None, "pooling": "mean"}
     if family_of(spec["backbones"][0]).own_head:
         options |= {"head": "linear", "pooling": "own"}
     network = Classifier(**options, pretrained=False)

@@ -115,7 +115,7 @@ class HubTimm(Timm):
 
     def published(self) -> tuple[dict[str, Any], str, dict[str, Any]]:
         read = partial(self._config, timm_hub.load_model_config_from_hf)
-        return load_cache_first(self.name, read)
+        return load_cache_first(self.name, read, is_config=True)
 
     def _config(self, read: Callable[[str], Any], place: object = None) -> Any:
         try:

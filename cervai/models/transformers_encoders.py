@@ -60,7 +60,7 @@ class TransformersEncoder(Family):
 
     def _load(self, loader: Callable[..., Any], **options: Any) -> Any:
         load = partial(loader, self.place, trust_remote_code=False, **options)
-        return load_cache_first(self.name, load)
+        return load_cache_first(self.name, load, is_config=not options)
 
     def source(self, options: Mapping[str, str]) -> Source:
         library = _library()
@@ -72,7 +72,8 @@ class TransformersEncoder(Family):
                         "both the model and its image processor were saved by save_pretrained."
                     )
         written, _ = self._load(library.PreTrainedConfig.get_config_dict)
-        if "auto_map" in written or written.get("model_type") not in library.CONFIG_MAPPING:
+        kind = written.get("model_type")
+        if "auto_map" in written or kind == "timm_wrapper" or kind not in library.CONFIG_MAPPING:
             raise InputError(
                 f"{self.name} is not built into transformers, and code from a repository "
                 "is never run. A timm-format model is named with hf-hub: or local-dir:. Any other "
