@@ -13,7 +13,7 @@ from torch.nn import functional
 from cervai.errors import InputError
 from cervai.inference.framing import classifier_input
 from cervai.inference.model import Model, Prediction
-from cervai.models.tensors import as_maps
+from cervai.models.tensors import Explained, as_maps
 
 OPACITY = 0.5
 NO_MAPS = (
@@ -46,13 +46,20 @@ def grad_cam(classifier: Any, view: np.ndarray, target: int) -> Tensor:
     for place, output, gradient in zip(places, maps, gradients, strict=True):
         if gradient is None:
             raise InputError(NO_MAPS)
-        weights = as_maps(gradient, place.prefix).mean(dim=(2, 3), keepdim=True)
-        heat = (weights * as_maps(output.detach(), place.prefix)).sum(dim=1, keepdim=True)
-        if place.is_tokens:  # Tokens share an offset, which alone can blank or flood the map.
-            heat = heat - heat.mean()
+        heat = _heat(place, as_maps(output.detach(), place.prefix), as_maps(gradient, place.prefix))
         size = classifier.spec["size"]
         resized.append(functional.interpolate(heat.relu(), size, mode="bilinear"))
     return _scaled(torch.cat(resized).sum(dim=0)[0])
+
+
+def _heat(place: Explained, maps: Tensor, gradient: Tensor) -> Tensor:
+    if place.by_place:  # Element-wise Grad-CAM.
+        weighted = (gradient * (maps - maps.mean(dim=(2, 3), keepdim=True))).relu()
+    else:
+        weighted = gradient.mean(dim=(2, 3), keepdim=True) * maps
+    heat = weighted.sum(dim=1, keepdim=True)
+    # Tokens share an offset, which alone can blank or flood the map.
+    return heat - heat.mean() if place.is_tokens else heat
 
 
 def can_explain(model: Model) -> bool:

@@ -118,5 +118,5 @@ class Backbone(nn.Module):
             return Explained(self.neck)
         for name in _FIRST_NORMS if len(self.blocks) else ():
             if norm := getattr(self.blocks[-1], name, None):
-                return Explained(norm, self.prefix, is_tokens=True)
+                return Explained(norm, self.prefix, is_tokens=True, by_place=self.pooling == "own")
         return Explained(self.family.last_layer(self.trunk) or self.last_maps, self.prefix)

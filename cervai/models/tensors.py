@@ -31,6 +31,7 @@ class Explained(NamedTuple):
     layer: nn.Module
     prefix: int = 0
     is_tokens: bool = False
+    by_place: bool = False  # A class token attends to some places, so no mean gradient suits all.
 
 
 def region_maps(masks: Tensor, regions: int) -> Tensor:
