@@ -11,6 +11,7 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
+from cervai.tasks.capture import CapturedStep
 from PIL import Image
 from torch.utils.data import default_collate
 
@@ -26,7 +27,6 @@ from cervai.data.survey import survey
 from cervai.data.table import SampleTable
 from cervai.store import Store
 from cervai.tasks.base import Task
-from cervai.tasks.capture import CapturedStep
 from cervai.tasks.gan import GANTask
 from cervai.training import fit as training
 from cervai.training.build_tasks import classification_task, segmentation_task

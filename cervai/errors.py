@@ -1,6 +1,6 @@
 """The exception that means "your input needs mending"."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 class InputError(ValueError):
@@ -9,6 +9,11 @@ class InputError(ValueError):
 
 class DamagedModelError(InputError):
     """No input is at fault, so no command goes on to its next one."""
+
+
+def require_one_of(name: str, value: object, known: Collection[str]) -> None:
+    if value not in known:
+        raise InputError(f"{name} is {value!r}. Choose from: {', '.join(known)}.")
 
 
 def listing(items: Iterable[object], most: int = 10) -> str:

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from cervai.errors import InputError
+
 NOISE = 64
 UPSAMPLINGS = 4
 SLOPE = 0.2
@@ -59,6 +61,8 @@ class Generator(nn.Module):
         self, classes: int, size: int = 96, width: int = 64, regions: int = 0, residual: bool = True
     ) -> None:
         super().__init__()
+        if size % 32:
+            raise InputError(f"The GAN's size must be a multiple of 32, not {size}.")
         self.side = size // 2**UPSAMPLINGS
         widths = [8 * width, 8 * width, 4 * width, 2 * width, width]
         self.embedding = nn.Embedding(classes, NOISE)

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from lightning.pytorch.loggers import Logger
 from PIL import Image
 from scipy import ndimage
 
 from cervai import hardware
+from cervai.components import Component
 from cervai.config.settings import GANSettings
-from cervai.data.loading.cache import ArrayCache, write_cells
+from cervai.data.loading.cache import ArrayCache, Sample, write_samples
 from cervai.data.loading.datamodules import BaseDataModule
 from cervai.errors import InputError
 from cervai.evaluation.generation import frechet_distance, kernel_distance, nearness_to_training
@@ -24,8 +26,10 @@ from cervai.models.backbone import Backbone
 from cervai.models.gan import NOISE, Generator
 from cervai.models.tensors import region_labels
 from cervai.store import Store
-from cervai.tasks.gan import GANTask
-from cervai.training.fit import History, fit, seed_torch
+from cervai.training.build_tasks import gan_task
+from cervai.training.callbacks import History, Report, seed_torch
+from cervai.training.fit import fit
+from cervai.training.loggers import Prefixed
 
 DRAW_BATCH = 32
 CANDIDATES = 4
@@ -34,7 +38,7 @@ JUDGED = 1000
 GRID_REAL, GRID_DRAWN = 3, 8
 
 # A class index and a count to that many pictures, as `ArrayCache` stores them.
-Painter = Callable[[int, int], Iterator[np.ndarray]]
+Painter = Callable[[int, int], Iterator[Sample]]
 
 
 def feature_network(settings: GANSettings) -> Backbone:
@@ -60,12 +64,13 @@ def train_gan(
     store: Store,
     seed: int,
     work: Path,
-    report: Callable[[History], None],
+    report: Report,
+    callbacks: Sequence[Component] = (),
+    loggers: Sequence[Logger] = (),
 ) -> dict[str, Any]:
+    assert train.labels is not None
     counts = np.bincount(train.labels, minlength=len(classes))
     present = np.flatnonzero(counts).tolist()
-    network = ("size", "width", "discriminator_width", "residual")
-    options = settings.picked(*network, "reconstruction", "learning_rate")
     generators: dict[int | None, Generator] = {}
     history: History = []
     for only in present if settings.per_class else [None]:
@@ -78,11 +83,13 @@ def train_gan(
         suffix = "" if only is None else f"-{only}"
         task, record = fit(
             "GAN" if only is None else f"GAN {names[0]}",
-            partial(GANTask, names, regions=regions, **options),
+            partial(gan_task, settings, names, regions),
             data,
             settings,
             work / f"last{suffix}.ckpt",
             lambda so_far: report([*history, *_renumbered(so_far, len(history))]),
+            callbacks,
+            loggers if only is None else [Prefixed(each, names[0]) for each in loggers],
         )
         history.extend(_renumbered(record["history"], len(history)))
         seed_torch(seed, 2)
@@ -91,7 +98,7 @@ def train_gan(
         )
         save_weights(generators[only], work / f"generator{suffix}.safetensors")
 
-    def paint(label: int, count: int) -> Iterator[np.ndarray]:
+    def paint(label: int, count: int) -> Iterator[Sample]:
         generator, index = (
             (generators[label], 0) if settings.per_class else (generators[None], label)
         )
@@ -99,7 +106,8 @@ def train_gan(
 
     added = top_up(counts, max(1, round(settings.amount * len(train))))
     labels = np.repeat(np.arange(len(classes)), added).tolist()
-    write_cells(work, (p for label in present for p in paint(label, added[label])), labels)
+    drawn = (sample for label in present for sample in paint(label, added[label]))
+    write_samples(work, drawn, len(labels), labels)
     _save_grid(work / "samples.png", train, paint, present)
     return record | {
         "images": len(train),
@@ -131,7 +139,7 @@ def _settled(generator: Generator, labels: np.ndarray) -> Generator:
 
 
 @torch.no_grad()
-def _draw(generator: Generator, label: int, count: int, truncation: float) -> Iterator[np.ndarray]:
+def _draw(generator: Generator, label: int, count: int, truncation: float) -> Iterator[Sample]:
     """With masks, each picture is the one of a few candidates whose mask is most cell-like."""
     device = hardware.device()
     tries = CANDIDATES if generator.output.out_channels > 3 else 1
@@ -141,12 +149,12 @@ def _draw(generator: Generator, label: int, count: int, truncation: float) -> It
         drawn = generator(noise, torch.full((size,), label, device=device)).cpu()
         pixels = (drawn[:, :3] * 255).round().byte().permute(0, 2, 3, 1).numpy()
         if tries == 1:
-            yield from pixels
+            yield from ({"image": image} for image in pixels)
             continue
         masks = region_labels(drawn[:, 3:] > 0.5).numpy()
         faults = np.reshape([_faults(mask, drawn.shape[1] - 3) for mask in masks], (-1, tries))
         for index in faults.argmin(axis=1) + np.arange(0, size, tries):
-            yield np.dstack([pixels[index], masks[index]])
+            yield {"image": pixels[index], "mask": masks[index]}
 
 
 def _faults(mask: np.ndarray, regions: int) -> int:
@@ -164,13 +172,13 @@ def _save_grid(path: Path, train: ArrayCache, paint: Painter, labels: Sequence[i
     rows = []
     for label in labels:
         real = np.resize(np.flatnonzero(train.labels == label)[::-1], 5 * GRID_REAL)[::5]
-        tiles = [train.pixels[index][..., :3] for index in real]
+        tiles = [train.arrays["image"][index] for index in real]
         tiles.append(np.full_like(tiles[0][:, :16], 255))
         for index, drawn in enumerate(paint(label, GRID_DRAWN)):
-            if drawn.shape[2] == 3:
-                tiles.append(drawn)
+            if "mask" not in drawn:
+                tiles.append(drawn["image"])
             elif index < GRID_DRAWN * 2 / 3:
-                tiles += [drawn[..., :3], outlined(drawn[..., :3], drawn[..., 3])]
+                tiles += [drawn["image"], outlined(drawn["image"], drawn["mask"])]
         rows.append(np.hstack(tiles))
     Image.fromarray(np.vstack(rows)).save(path)
 
@@ -181,16 +189,16 @@ def _quality(
 ) -> dict[str, Any]:
     # As many as there are training images, in their mix of classes, so that the two FIDs compare.
     wanted = np.ceil(counts * min(1, JUDGED / counts.sum())).astype(int)
-    drawn = [p[..., :3] for label, n in enumerate(wanted) if n for p in paint(label, n)]
+    drawn = [p["image"] for label, n in enumerate(wanted) if n for p in paint(label, n)]
     network = feature_network(settings)
 
     def features(images: Any) -> np.ndarray:
         maps = (network(network_input(b, settings.size, network)) for b in in_batches(images))
         return torch.cat([each.mean(dim=(2, 3)) for each in maps]).double().cpu().numpy()
 
-    real, unseen = (features(cells.pixels.spread(JUDGED)[..., :3]) for cells in (train, val))
+    real, unseen = (features(cells.arrays["image"].spread(JUDGED)) for cells in (train, val))
     fake = features(drawn)
-    known = np.stack([signatures.signature(train.pixels[i][..., :3]) for i in range(len(train))])
+    known = np.stack([signatures.signature(train.arrays["image"][i]) for i in range(len(train))])
     copies = signatures.any_match(np.stack([signatures.signature(p) for p in drawn]), known)
     comparable = len(unseen) > 1
     return {

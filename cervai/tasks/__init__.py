@@ -1,1 +1,8 @@
-"""The LightningModules: segmentation, classification and GAN."""
+"""The LightningModules. Each takes its network, loss, metrics and optimiser as objects."""
+
+from cervai.tasks.classification import ClassificationTask
+from cervai.tasks.finding import FindingTask
+from cervai.tasks.gan import GANTask
+from cervai.tasks.segmentation import SegmentationTask
+
+__all__ = ["ClassificationTask", "FindingTask", "GANTask", "SegmentationTask"]

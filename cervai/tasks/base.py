@@ -1,100 +1,94 @@
-"""What the tasks share: the steps, the optimiser, the schedule, and checking a checkpoint."""
+"""What the tasks share: the steps, the scores and the optimiser."""
 
-import inspect
-import math
-from functools import partial
-from typing import Any, ClassVar, Literal
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, get_args
 
 import torch
 from lightning import LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
-from torch import Tensor
+from torch import Tensor, nn
+from torchmetrics import Metric, MetricCollection
 
 from cervai.data.loading.datasets import Batch
-from cervai.errors import InputError
-from cervai.tasks.capture import CapturedStep, Scores
+from cervai.errors import InputError, require_one_of
+from cervai.models.tensors import as_input
+from cervai.tasks.metrics import Mean
+from cervai.tasks.optimizers import (
+    Groups,
+    OptimizerMaker,
+    Schedule,
+    adamw,
+    own_optimizer,
+    scheduled,
+)
 
-Schedule = Literal["cosine", "one_cycle", "constant"]
-WARM_UP = 0.1
+Scores = dict[str, Tensor]
+Loss = nn.Module | Callable[[Tensor, Tensor], Tensor] | str | None
+Metrics = dict[str, Metric] | list[Metric] | MetricCollection | Metric | None
+USUAL_RATE = 1e-3
+# These take channels-last tensors, which are faster. A user's `view(len(x), -1)` would not.
+LIBRARIES = ("torch", "timm", "segmentation_models_pytorch", "cervai")
+OBJECTS = ("network", "loss", "metrics", "optimizer", "generator", "discriminator", "encoder")
 
 
-def _total(losses: Scores) -> Tensor:
+def total(losses: Scores) -> Tensor:
     return torch.stack(list(losses.values())).sum()
 
 
-def _for_this_machine(optimiser: torch.optim.Optimizer, saved: dict[str, Any]) -> None:
-    """A checkpoint also says how its machine stepped: fused or not, in a CUDA graph or not."""
-    for group in saved["param_groups"]:
-        group.update(lr=float(group["lr"]), capturable=False, fused=optimiser.defaults["fused"])
-
-
 class Task(LightningModule):
-    gradient_limit: ClassVar[float | None] = None
+    """A subclass gives `losses`, `parameter_groups` and `validation_step`."""
 
-    def __init__(self) -> None:
+    gradient_limit: ClassVar[float | None] = None
+    adamw_options: ClassVar[dict[str, Any]] = {}
+    averaged: ClassVar[str] = "loss"  # The name under which `mean` is logged.
+
+    def __init__(
+        self,
+        networks: Mapping[str, nn.Module | None],
+        optimizer: OptimizerMaker | None,
+        learning_rate: float | None,
+        weight_decay: float = 0,
+        schedule: Schedule = "constant",
+    ) -> None:
         super().__init__()
-        self._sums: dict[str, Tensor] = {}
-        self._captured: CapturedStep | None = None
+        require_one_of("schedule", schedule, get_args(Schedule))
+        if not (optimizer is None or callable(optimizer)):
+            raise InputError("Give the optimizer as a class or a partial, such as torch.optim.SGD.")
+        for name, network in networks.items():
+            if not isinstance(network, nn.Module | None):
+                raise InputError(f"The {name} must be an nn.Module, not {network!r}.")
+            setattr(self, name, network)
+        usual = all(type(layer).__module__.split(".")[0] in LIBRARIES for layer in self.modules())
+        self.layout = torch.channels_last if usual else torch.contiguous_format
+        if usual and not any(weights.ndim == 5 for weights in self.parameters()):
+            self.to(memory_format=self.layout)
+        self.make_optimizer, self.schedule = optimizer, schedule
+        self.learning_rate, self.weight_decay = learning_rate, weight_decay
+        self.mean = Mean()
+
+    def images(self, batch: Batch) -> Tensor:
+        return as_input(batch["image"]).contiguous(memory_format=self.layout)
 
     def losses(self, batch: Batch) -> Scores:
         """The named parts of the training loss. Nothing here may wait for the device."""
         raise NotImplementedError
 
-    def scores(self, batch: Batch) -> Scores:
-        """Means over a validation or test batch."""
-        raise NotImplementedError
+    def training_step(self, batch: Batch) -> Tensor:
+        self.log_losses(losses := self.losses(batch))
+        return total(losses)
 
-    def capture_steps(self) -> None:
-        """Train from a CUDA graph. For one GPU in bfloat16, with batches of one size."""
-        self.automatic_optimization = False
-
-    def compile_losses(self) -> None:
-        self.losses = torch.compile(self.losses, dynamic=False)  # type: ignore[method-assign]
-        self._captured = None
-
-    def training_step(self, batch: Batch) -> Tensor | None:
-        losses = self.losses(batch) if self.automatic_optimization else self._replay(batch)
+    def log_losses(self, losses: Scores) -> None:
         named = {f"train/{name}": loss for name, loss in losses.items()}
         self.log_dict(
             named, on_step=False, on_epoch=True, batch_size=1, prog_bar=True, sync_dist=True
         )
-        return _total(losses) if self.automatic_optimization else None
-
-    def _replay(self, batch: Batch) -> Scores:
-        if self._captured is None:
-            [optimiser] = self.trainer.optimizers
-            self._captured = CapturedStep(partial(self.whole_step, optimiser), optimiser)
-        losses = self._captured(batch)
-        for schedule in self.trainer.lr_scheduler_configs:
-            self.lr_scheduler_step(schedule.scheduler, None)
-        return losses
-
-    def whole_step(
-        self,
-        optimiser: torch.optim.Optimizer,
-        batch: Batch,
-        mixed: torch.dtype | None = torch.bfloat16,
-    ) -> Scores:
-        """All that Lightning would do for a batch, as one function that a graph can hold."""
-        optimiser.zero_grad()
-        with torch.autocast(self.device.type, enabled=False):
-            with torch.autocast(self.device.type, mixed, bool(mixed), cache_enabled=False):
-                losses = self.losses(batch)
-            _total(losses).backward()
-            self.configure_gradient_clipping(optimiser)
-            optimiser.step()
-        self.after_step()
-        return {name: loss.detach() for name, loss in losses.items()}
 
     def after_step(self) -> None:
-        """Runs once the weights have moved, inside the CUDA graph if there is one."""
+        """Runs once the weights have moved."""
 
     def on_train_batch_end(self, *_: Any) -> None:
         if self.automatic_optimization:
             self.after_step()
-
-    def on_train_end(self) -> None:
-        self._captured = None
 
     def configure_gradient_clipping(
         self,
@@ -108,72 +102,109 @@ class Task(LightningModule):
             else:
                 torch.nn.utils.clip_grad_norm_(self.parameters(), limit, foreach=True)
 
-    def validation_step(self, batch: Batch) -> None:
-        count = len(batch["label"])
-        means = self.scores(batch) | {"samples": torch.ones((), device=self.device)}
-        for name, mean in means.items():
-            self._sums[name] = self._sums.get(name, 0) + count * mean.float()
+    def scorers(self) -> dict[str, Metric]:
+        """What validation logs, by name."""
+        return {self.averaged: self.mean}
 
-    test_step = validation_step
+    def on_validation_epoch_start(self) -> None:
+        for metric in self.scorers().values():
+            metric.reset()
+
+    on_test_epoch_start = on_validation_epoch_start
+
+    def test_step(self, batch: Batch) -> None:
+        self.validation_step(batch)
 
     def on_validation_epoch_end(self) -> None:
-        self._log_means("val")
+        self._log_scores("val")
 
     def on_test_epoch_end(self) -> None:
-        self._log_means("test")
+        self._log_scores("test")
 
-    def _log_means(self, role: str) -> None:
-        """Sums cross the devices, not means, since each holds a share of another size."""
-        stacked = torch.stack(list(self._sums.values()))
-        totals = self.trainer.strategy.reduce(stacked, reduce_op="sum")
-        means = dict(zip(self._sums, totals / totals[-1], strict=True))
-        self._sums = {}
-        del means["samples"]
-        self.log_dict({f"{role}/{k}": v for k, v in means.items()}, prog_bar=True, sync_dist=True)
+    def _log_scores(self, role: str) -> None:
+        for name, metric in self.scorers().items():
+            self.log(f"{role}/{name}", metric.compute(), prog_bar=True, sync_dist=True)
+
+    def parameter_groups(self, learning_rate: float | None) -> Groups:
+        raise NotImplementedError
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
-        optimiser = self.optimiser(
-            [{"params": self.parameters()}],
-            lr=self.hparams["learning_rate"],
-            weight_decay=self.hparams["weight_decay"],
-        )
-        return self.scheduled(optimiser, self.hparams["schedule"])
+        rate = getattr(self.make_optimizer, "keywords", {}).get("lr", self.learning_rate)
+        groups = self.parameter_groups(rate)
+        options = {"lr": rate or USUAL_RATE, "weight_decay": self.weight_decay}
+        if self.make_optimizer is None:
+            optimizer: Any = adamw(groups, self.trainer, **options, **self.adamw_options)
+        else:
+            optimizer = own_optimizer(self.make_optimizer, groups, **options)
+        return scheduled(optimizer, self.schedule, self.trainer)
 
-    def optimiser(self, groups: list[dict[str, Any]], **options: Any) -> torch.optim.AdamW:
-        # A fused step unscales float16 gradients itself, too late for clipping.
-        fused = self.device.type in ("cpu", "cuda") and self.trainer.precision != "16-mixed"
-        optimiser = torch.optim.AdamW(groups, fused=fused or None, **options)
-        optimiser.register_load_state_dict_pre_hook(_for_this_machine)
-        return optimiser
 
-    def scheduled(self, optimiser: torch.optim.Optimizer, kind: Schedule) -> OptimizerLRScheduler:
-        if kind == "constant":
-            return optimiser
-        steps = self.trainer.estimated_stepping_batches
-        if not math.isfinite(steps) or steps < 1:
-            raise InputError(f"The {kind} schedule needs an end. Set --trainer.max_epochs.")
+class SupervisedTask(Task):
+    """A subclass gives `targets`, its `named_losses`, and perhaps `configure_metrics`."""
 
-        def factor(step: int) -> float:
-            rising = (step + 1) / (WARM_UP * steps + 1)
-            if kind == "one_cycle":  # From a tenth of the peak, and down to a hundredth.
-                falling = min(1, max(0, step / steps - WARM_UP) / (1 - WARM_UP))
-                return min(0.1 + 0.9 * rising, 0.01 + 0.99 * (1 + math.cos(math.pi * falling)) / 2)
-            return min(rising, (1 + math.cos(math.pi * min(step / steps, 1))) / 2)
+    named_losses: ClassVar[dict[str, type[nn.Module]]]  # The first is the default.
+    network: nn.Module
 
-        scheduler = torch.optim.lr_scheduler.LambdaLR(optimiser, factor)
-        return {
-            "optimizer": optimiser,
-            "lr_scheduler": {"scheduler": scheduler, "interval": "step"},
-        }
+    def __init__(self, network: nn.Module, loss: Loss, metrics: Metrics, *optimising: Any) -> None:
+        super().__init__({"network": network}, *optimising)
+        if loss is None or isinstance(loss, str):
+            name = next(iter(self.named_losses)) if loss is None else loss
+            require_one_of("loss", name, self.named_losses)
+            loss = self.named_losses[name]()
+        if isinstance(loss, type) or not callable(loss):
+            raise InputError(f"The loss is {loss!r}. Give an object, such as nn.NLLLoss().")
+        self.loss = loss
+        if not isinstance(metrics, MetricCollection | None):
+            metrics = MetricCollection(metrics, compute_groups=False)  # type: ignore[arg-type]
+        self.metrics = metrics
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        # An option that the checkpoint lacks was at its default.
-        options = inspect.signature(type(self)).parameters
-        saved = {name: option.default for name, option in options.items()}
-        saved |= checkpoint.get("hyper_parameters", {})
-        for name, value in self.hparams.items():
-            if not name.startswith("_") and name != "pretrained" and saved.get(name) != value:
-                raise InputError(
-                    f"The checkpoint was made with {name} {saved.get(name)}, but the settings give "
-                    f"{value}. Use the config.yaml that was saved with it."
-                )
+    def configure_metrics(self, outputs: int) -> dict[str, Any]:
+        """Those to use where none were given."""
+        return {}
+
+    def prepare_metrics(self, outputs: int | None) -> None:
+        if self.metrics is None and outputs:
+            metrics = MetricCollection(self.configure_metrics(outputs), compute_groups=False)
+            self.metrics = metrics.to(self.device)
+
+    def scorers(self) -> dict[str, Metric]:
+        return super().scorers() | dict(self.metrics.items() if self.metrics else ())
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Batch × 3 × height × width, from 0 to 1, to logits."""
+        return self.network(images)
+
+    def logits(self, batch: Batch) -> Tensor:
+        return self(self.images(batch)).float()  # Sums over an image overflow half precision.
+
+    def targets(self, batch: Batch, logits: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def loss_of(self, logits: Tensor, targets: Tensor) -> Tensor:
+        loss = self.loss(logits, targets)
+        if not isinstance(loss, Tensor) or loss.numel() != 1:
+            raise InputError("The loss must give one number for a batch, as a tensor. Take a mean.")
+        return loss.squeeze()
+
+    def losses(self, batch: Batch) -> Scores:
+        logits = self.logits(batch)
+        return {"loss": self.loss_of(logits, self.targets(batch, logits))}
+
+    def validation_step(self, batch: Batch) -> None:
+        logits = self.logits(batch)
+        targets = self.targets(batch, logits)
+        self.mean.update(self.loss_of(logits, targets).expand(len(logits)))
+        self.prepare_metrics(logits.shape[1])
+        if self.metrics:
+            self.metrics.update(logits, targets)
+
+    def predict_step(self, batch: Batch) -> Tensor:
+        """Probabilities."""
+        return self.logits(batch).sigmoid()
+
+    def network_groups(self, learning_rate: float | None) -> Groups:
+        return [{"params": list(self.network.parameters())}]
+
+    def parameter_groups(self, learning_rate: float | None) -> Groups:
+        learned = list(self.loss.parameters()) if isinstance(self.loss, nn.Module) else []
+        return self.network_groups(learning_rate) + [{"params": learned}] * bool(learned)

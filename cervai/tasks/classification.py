@@ -1,105 +1,100 @@
 """Learning to name a cell's class."""
 
 import hashlib
-from collections.abc import Iterable
-from typing import Any, Literal, cast
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import torch
-from lightning.pytorch.utilities.types import OptimizerLRScheduler
-from torch import Tensor
-from torch.nn import functional
+from torch import Tensor, nn
+from torchmetrics.classification import MulticlassAccuracy, MulticlassF1Score
 
 from cervai.data.loading.datasets import Batch
-from cervai.errors import InputError
-from cervai.models.backbone import Backbone
-from cervai.models.caspnet import Neck
-from cervai.models.classifier import Classifier, Head
-from cervai.models.tensors import as_input
-from cervai.tasks.base import Schedule, Task
-from cervai.tasks.capture import Scores
-
-Loss = Literal["cross_entropy", "focal"]
-FOCUS = 2
-HEAD_RATE = 1e-3
-TRANSFORMER_RATE = 3e-5
-TOP_BLOCK_RATE = 8e-5  # Where the blocks below it learn more slowly.
+from cervai.errors import InputError, require_one_of
+from cervai.fingerprint import fingerprint
+from cervai.tasks.base import OBJECTS, Loss, Metrics, Scores, SupervisedTask
+from cervai.tasks.losses import CrossEntropy, Focal
+from cervai.tasks.metrics import AUROC
+from cervai.tasks.optimizers import Groups, OptimizerMaker, Schedule
 
 
-class ClassificationTask(Task):
-    """Trains one head on one or more timm backbones.
+class ClassificationTask(SupervisedTask):
+    """Trains a network that maps images to a logit for each class.
 
     Args:
-        classes: The class names, in the order of the outputs.
-        size: The images' side in pixels.
-        backbones: timm names, or hf-hub:OWNER/NAME.
-        head: linear, mlp, or the paper's concat.
-        depth: How many blocks of a vision transformer to keep. Null keeps all.
-        tuned_blocks: How many of its last blocks to train, if pretrained. Null trains everything.
-        frozen: Train only the head, on features that are computed once.
-        learning_rate: Null chooses by the kind of backbone.
-        neck: CASPNet's blocks, between the backbone and the head.
+        network: Takes batch × 3 × height × width, from 0 to 1.
+        loss: Maps logits and labels to a number. Or cross_entropy, the default, or focal.
+        metrics: torchmetrics, in place of accuracy, macro_f1 and auroc.
+        optimizer: An optimiser's class, in place of AdamW.
+        classes: The class names, in the order of the outputs. By default the DataModule's.
+        abnormal: Those that auroc sets against the rest.
+        learning_rate: Null leaves it to one of cervai's networks, and is 0.001 for any other.
         layer_decay: Each block of a vision transformer learns this much slower than the next.
-        drop_path: The share of residual branches that training skips, at the last block.
-        timm_options: Further arguments for timm.create_model.
         mixup: The largest share of another sample, and of its label, in a training sample.
     """
 
     gradient_limit = 1.0
+    named_losses: ClassVar = {"cross_entropy": CrossEntropy, "focal": Focal}
+    network: Any
 
     def __init__(
         self,
-        classes: list[str],
-        size: int,
-        backbones: list[str],
-        head: Head = "linear",
-        depth: int | None = None,
-        tuned_blocks: int | None = None,
-        frozen: bool = False,
-        pretrained: bool = True,
+        network: nn.Module,
+        loss: Loss = None,
+        metrics: Metrics = None,
+        optimizer: OptimizerMaker | None = None,
+        classes: Sequence[str] = (),
+        abnormal: Sequence[str] = (),
         learning_rate: float | None = None,
         weight_decay: float = 0.05,
-        label_smoothing: float = 0.05,
         schedule: Schedule = "cosine",
-        neck: Neck = "none",
-        loss: Loss = "cross_entropy",
         layer_decay: float = 1.0,
-        drop_path: float = 0.0,
-        timm_options: dict[str, str] | None = None,
         mixup: float = 0.0,
     ) -> None:
-        super().__init__()
-        if frozen and neck != "none":
-            raise InputError("A neck must be trained, so it cannot be frozen. Choose one of them.")
+        super().__init__(network, loss, metrics, optimizer, learning_rate, weight_decay, schedule)
         if not 0 <= mixup <= 0.5:
             raise InputError(f"mixup is {mixup}. Give a share from 0 to 0.5.")
-        self.save_hyperparameters()
-        self.network = Classifier(
-            len(classes),
-            backbones,
-            size,
-            head,
-            depth,
-            pretrained,
-            neck,
-            None,
-            timm_options,
-            drop_path,
-        )
-        self.network.to(memory_format=torch.channels_last)
-        self.network.backbones.requires_grad_(not frozen).train(not frozen)
-        for backbone in self.network.modules():
-            if tuned_blocks and pretrained and isinstance(backbone, Backbone):
-                backbone.freeze_before_last(tuned_blocks)
+        if layer_decay != 1 and not hasattr(network, "parameter_groups"):
+            raise InputError("layer_decay needs a network that has `parameter_groups`.")
+        classes, abnormal = list(map(str, classes)), list(map(str, abnormal))
+        self.save_hyperparameters(ignore=OBJECTS)
+        self.classes, self.abnormal = classes, abnormal
+        self.layer_decay, self.mixup = layer_decay, mixup
+        self.prepare_metrics(len(classes))
+
+    def configure_metrics(self, outputs: int) -> dict[str, Any]:
+        for name in self.abnormal:
+            require_one_of("An abnormal class", name, self.classes)
+        return {
+            "accuracy": MulticlassAccuracy(outputs, average="micro", validate_args=False),
+            "macro_f1": MulticlassF1Score(outputs, average="macro", validate_args=False),
+            "auroc": AUROC(outputs, [self.classes.index(name) for name in self.abnormal]),
+        }
 
     def setup(self, stage: str) -> None:
-        if self.hparams["frozen"] and stage == "fit":
-            strategy = self.trainer.strategy
+        data, strategy = self.trainer.datamodule, self.trainer.strategy  # type: ignore[attr-defined]
+        if offered := list(getattr(data, "classes", ())):
+            self.classes = self.classes or offered
+            self.abnormal = self.abnormal or list(getattr(data, "abnormal", ()))
+            self._require_classes(offered, "The data has")
+        offers_features = all(hasattr(self.network, name) for name in ("features", "head"))
+        frozen = offers_features and getattr(self.network, "frozen", False)
+        if frozen and stage == "fit" and hasattr(data, "embed"):
             self.to(strategy.root_device)
             key = self._encoder_key()
             for turn in (True, False):  # The first process computes them; the others find them.
                 if strategy.is_global_zero == turn:
-                    self.trainer.datamodule.embed(self._encode, key)  # type: ignore[attr-defined]
+                    data.embed(self._encode, key)
                 strategy.barrier()
+
+    def _require_classes(self, theirs: list[str], whose: str) -> None:
+        if theirs and self.classes and theirs != self.classes:
+            raise InputError(f"{whose} the classes {theirs}, but the task has {self.classes}.")
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["classes"] = self.classes
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._require_classes(checkpoint.get("classes", []), "The checkpoint was made with")
 
     def on_train_start(self) -> None:
         # The fused attention's backward pass takes a third of a step on a CPU.
@@ -110,69 +105,53 @@ class ClassificationTask(Task):
 
     @torch.no_grad()
     def _encode(self, pixels: Tensor) -> Tensor:
-        return self.network.features(as_input(pixels.to(self.device))).cpu()
+        return self.network.features(self.images({"image": pixels.to(self.device)})).cpu()
 
     def _encoder_key(self) -> str:
         """Covers the weights and, as they are buffers, the normalisation constants."""
-        content = hashlib.sha256(repr(self.network.spec | {"classes": None}).encode())
-        for tensor in self.network.backbones.state_dict().values():
-            content.update(tensor.cpu().numpy().tobytes())
+        spec = getattr(self.network, "spec", {}) | {"classes": None}
+        content = hashlib.sha256(fingerprint([type(self.network), spec]).encode())
+        for name, tensor in self.network.state_dict().items():
+            if not name.startswith("head."):
+                content.update(tensor.cpu().numpy().tobytes())
         return content.hexdigest()
 
-    def _logits(self, batch: Batch, shares: Tensor | None = None) -> Tensor:
+    def logits(self, batch: Batch, shares: Tensor | None = None) -> Tensor:
         """`shares` say how much of the row before it each row takes in."""
         embedded = "features" in batch
-        inputs = batch["features"] if embedded else as_input(batch["image"])
+        inputs = batch["features"] if embedded else self.images(batch)
         if shares is not None:
             weights = shares.view(-1, *[1] * (inputs.ndim - 1)).to(inputs.dtype)
             inputs = inputs.lerp(inputs.roll(1, dims=0), weights)
-        return (self.network.head if embedded else self.network)(inputs).float()
+        logits = (self.network.head if embedded else self)(inputs).float()
+        if self.classes and logits.shape[1:] != (len(self.classes),):
+            raise InputError(
+                f"The network gives logits of shape {tuple(logits.shape)}, but there are "
+                f"{len(self.classes)} classes. It must give one for each."
+            )
+        return logits
 
-    def _row_losses(self, logits: Tensor, labels: Tensor) -> Tensor:
-        smoothing = self.hparams["label_smoothing"]
-        each = functional.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
-        if self.hparams["loss"] == "focal":
-            each = each * (1 - logits.softmax(dim=1).gather(1, labels[:, None])[:, 0]) ** FOCUS
-        return each
+    def targets(self, batch: Batch, logits: Tensor) -> Tensor:
+        return batch["label"]
 
     def losses(self, batch: Batch) -> Scores:
-        labels = batch["label"]
-        if not self.hparams["mixup"]:
-            return {"loss": self._row_losses(self._logits(batch), labels).mean()}
+        if not self.mixup:
+            return super().losses(batch)
+        labels, loss = batch["label"], self.loss
+        # A loss that gives only its mean needs one share for the whole batch.
+        by_row = type(loss) in self.named_losses.values()
+        measure = loss.rows if by_row else self.loss_of  # type: ignore[union-attr]
         # Squared, so that most images stay nearly themselves.
-        shares = self.hparams["mixup"] * torch.rand(len(labels), device=labels.device) ** 2
-        logits = self._logits(batch, shares)
-        own, other = (self._row_losses(logits, each) for each in (labels, labels.roll(1)))
-        return {"loss": own.lerp(other, shares).mean()}
+        shares = self.mixup * torch.rand(len(labels) if by_row else 1, device=labels.device) ** 2
+        logits = self.logits(batch, shares)
+        own, other = (measure(logits, each) for each in (labels, labels.roll(1)))
+        return {"loss": (own + shares * (other - own)).mean()}
 
-    def scores(self, batch: Batch) -> Scores:
-        logits, labels = self._logits(batch), batch["label"]
-        accuracy = (logits.argmax(dim=1) == labels).float().mean()
-        return {"loss": self._row_losses(logits, labels).mean(), "accuracy": accuracy}
+    def predict_step(self, batch: Batch) -> Tensor:
+        """Probabilities, a column for each class."""
+        return self.logits(batch).softmax(dim=1)
 
-    def _usual_rate(self) -> float:
-        if self.network.blocks and self.hparams["layer_decay"] < 1:
-            return TOP_BLOCK_RATE
-        return TRANSFORMER_RATE if self.network.has_transformer else HEAD_RATE
-
-    def _trunk_groups(self, rate: float) -> list[dict[str, Any]]:
-        backbones = cast(Iterable[Backbone], self.network.backbones)
-        if (decay := self.hparams["layer_decay"]) == 1:
-            return [{"params": [w for b in backbones for w in b.trunk.parameters()], "lr": rate}]
-        return [
-            {"params": weights, "lr": rate * decay**level}
-            for backbone in backbones
-            for level, weights in enumerate(backbone.levels())
-        ]
-
-    def configure_optimizers(self) -> OptimizerLRScheduler:
-        given, backbones = self.hparams["learning_rate"], self.network.backbones
-        necks = [w for each in cast(Iterable[Backbone], backbones) for w in each.neck.parameters()]
-        groups: list[dict[str, Any]] = [
-            {"params": [*self.network.head.parameters(), *necks], "lr": given or HEAD_RATE}
-        ]
-        if not self.hparams["frozen"]:
-            groups[0]["lr"] = max(given or 0, HEAD_RATE)
-            groups += self._trunk_groups(given or self._usual_rate())
-        optimiser = self.optimiser(groups, weight_decay=self.hparams["weight_decay"])
-        return self.scheduled(optimiser, self.hparams["schedule"])
+    def network_groups(self, learning_rate: float | None) -> Groups:
+        if hasattr(self.network, "parameter_groups"):
+            return self.network.parameter_groups(learning_rate, self.layer_decay)
+        return super().network_groups(learning_rate)

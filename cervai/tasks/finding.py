@@ -1,44 +1,47 @@
 """Learning where the nuclei are, from marked points."""
 
-import torch
+from typing import ClassVar
+
+from torch import Tensor, nn
 from torch.nn import functional
 
+from cervai.data.loading.datamodules import AnyDataModule, TileDataModule
 from cervai.data.loading.datasets import Batch
-from cervai.models.finder import STRIDE, FinderNetwork
-from cervai.models.tensors import as_input
-from cervai.tasks.base import Schedule, Task
-from cervai.tasks.capture import Scores
-
-LOSS_SCALE = 100  # Nearly every place is empty, which would leave the loss too small to read.
+from cervai.errors import InputError
+from cervai.tasks.base import OBJECTS, Loss, Metrics, SupervisedTask
+from cervai.tasks.losses import HeatmapBCE
+from cervai.tasks.optimizers import OptimizerMaker, Schedule
 
 
-class FindingTask(Task):
+class FindingTask(SupervisedTask):
     """Trains the cell finder, on tiles whose mask is a bump of 0 to 255 on each mark.
 
     Args:
-        encoder: A timm convolutional network.
-        width: Channels of the feature pyramid.
+        network: Maps batch × 3 × height × width, from 0 to 1, to one map of logits, of any size.
+        loss: Maps logits and bumps of 0 to 1 to a number. By default binary cross-entropy.
+        metrics: torchmetrics of the same two.
+        optimizer: An optimiser's class, in place of AdamW.
     """
+
+    named_losses: ClassVar = {"bce": HeatmapBCE}
 
     def __init__(
         self,
-        encoder: str = "resnet18.a1_in1k",
-        width: int = 48,
-        pretrained: bool = True,
+        network: nn.Module,
+        loss: Loss = None,
+        metrics: Metrics = None,
+        optimizer: OptimizerMaker | None = None,
         learning_rate: float = 2e-3,
         weight_decay: float = 0.05,
         schedule: Schedule = "cosine",
     ) -> None:
-        super().__init__()
-        self.save_hyperparameters()
-        self.network = FinderNetwork(encoder, width, pretrained)
-        self.network.to(memory_format=torch.channels_last)
+        super().__init__(network, loss, metrics, optimizer, learning_rate, weight_decay, schedule)
+        self.save_hyperparameters(ignore=OBJECTS)
 
-    def losses(self, batch: Batch) -> Scores:
-        # Not a focal loss: many nuclei are unmarked, and they would be its hardest examples.
-        logits = self.network(as_input(batch["image"])).float()
-        bumps = functional.avg_pool2d(batch["mask"][:, None] / 255, STRIDE)
-        return {"loss": LOSS_SCALE * functional.binary_cross_entropy_with_logits(logits, bumps)}
+    def setup(self, stage: str) -> None:
+        data = self.trainer.datamodule  # type: ignore[attr-defined]
+        if isinstance(data, AnyDataModule) and not isinstance(data, TileDataModule):
+            raise InputError("The finder learns from tiles of fields. Use TileDataModule.")
 
-    def scores(self, batch: Batch) -> Scores:
-        return self.losses(batch)
+    def targets(self, batch: Batch, logits: Tensor) -> Tensor:
+        return functional.adaptive_avg_pool2d(batch["mask"][:, None] / 255, logits.shape[2:])

@@ -1,19 +1,18 @@
 """Learning to draw cells, with their masks if the batches have them."""
 
 import copy
+from typing import Any, ClassVar
 
 import torch
-from lightning.pytorch.utilities.types import OptimizerLRScheduler
-from torch import Tensor
+from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn import functional
 
 from cervai.data.loading.datasets import Batch
-from cervai.errors import InputError
-from cervai.models.gan import NOISE, Discriminator, Generator, NoiseEncoder
-from cervai.models.tensors import as_input, region_maps
-from cervai.tasks.base import Task
-from cervai.tasks.capture import Scores
+from cervai.models.gan import NOISE
+from cervai.models.tensors import region_maps
+from cervai.tasks.base import OBJECTS, Scores, Task
+from cervai.tasks.optimizers import Groups, OptimizerMaker
 
 AVERAGING = 0.005
 CODE_SHARE = 0.9  # The rest is noise, which makes the codes fill the space that is sampled later.
@@ -36,54 +35,69 @@ def disturb(pictures: Tensor) -> Tensor:
 
 
 class GANTask(Task):
-    """Trains RES_DCGAN or DCGAN.
-
-    Both networks step together under one optimiser, so a step is a batch.
+    """Trains a GAN. Its networks step together under one optimiser, so a step is a batch.
 
     Args:
-        classes: The class names. With one name, the GAN is unconditional.
-        size: The images' side in pixels, a multiple of 32.
+        generator: Maps 64 numbers of noise and labels to RGB from 0 to 1, and `regions` masks.
+        discriminator: Maps such pictures and labels to one logit each.
+        encoder: Maps such pictures to noise. Without it, there is no reconstruction.
+        optimizer: An optimiser's class, in place of Adam.
         regions: Mask channels to draw: 0, 1 (cell) or 2 (cell and nucleus).
-        width: Channels of the generator's last block. The paper has 64.
-        discriminator_width: Twice the channels of its first convolution. The paper has 64.
-        residual: False gives the plain DCGAN.
+        conditional: False gives the networks 0 for every label.
         reconstruction: How much half of each batch must resemble real cells, which keeps a short
             training from collapsing onto a few shapes. 0 is purely adversarial.
+        learning_rate: The generator's. The discriminator gets half.
     """
 
+    adamw_options: ClassVar[dict[str, Any]] = {"betas": (0.0, 0.99)}
+    averaged = "discriminator_gap"
+    generator: nn.Module
+    discriminator: nn.Module
+    encoder: nn.Module | None
     steps: Tensor  # Counted on the device, where a CUDA graph can see it.
 
     def __init__(
         self,
-        classes: list[str],
-        size: int = 96,
+        generator: nn.Module,
+        discriminator: nn.Module,
+        encoder: nn.Module | None = None,
+        optimizer: OptimizerMaker | None = None,
         regions: int = 0,
-        width: int = 8,
-        discriminator_width: int = 32,
-        residual: bool = True,
+        conditional: bool = True,
         reconstruction: float = 30.0,
         learning_rate: float = 1e-3,
     ) -> None:
-        super().__init__()
-        if size % 32:
-            raise InputError(f"The GAN's size must be a multiple of 32, not {size}.")
-        self.save_hyperparameters()
-        self.generator = Generator(len(classes), size, width, regions, residual)
-        self.discriminator = Discriminator(len(classes), size, discriminator_width, regions)
-        self.encoder = NoiseEncoder(size, regions) if reconstruction else None
-        self.average = copy.deepcopy(self.generator).requires_grad_(False)
+        networks = {"generator": generator, "discriminator": discriminator}
+        super().__init__(
+            networks | {"encoder": encoder if reconstruction else None}, optimizer, learning_rate
+        )
+        self.save_hyperparameters(ignore=OBJECTS)
+        self.regions, self.conditional, self.reconstruction = regions, conditional, reconstruction
+        self.average = copy.deepcopy(generator).requires_grad_(False)
         self.register_buffer("steps", torch.zeros(()), persistent=False)
-        self.to(memory_format=torch.channels_last)
+
+    def forward(self, noise: Tensor, labels: Tensor) -> Tensor:
+        """Draws with the generator's exponential moving average."""
+        return self.average(noise, labels)
+
+    def predict_step(self, batch: Batch) -> Tensor:
+        """A drawn picture for each label."""
+        labels = self._labels(batch)
+        return self(torch.randn(len(labels), NOISE, device=self.device), labels)
+
+    def _labels(self, batch: Batch) -> Tensor:
+        if self.conditional and "label" in batch:
+            return batch["label"]
+        return batch["image"].new_zeros(len(batch["image"]), dtype=torch.long)
 
     def _pictures(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        pictures = as_input(batch["image"])
-        if regions := self.hparams["regions"]:
+        pictures = self.images(batch)
+        if regions := self.regions:
             # Hard-edged masks would give the real cells away at a glance.
             maps = region_maps(batch["mask"], regions)
             soft = functional.avg_pool2d(maps, 3, 1, 1, count_include_pad=False) * 0.9 + 0.05
             pictures = torch.cat([pictures, soft], dim=1)
-        labels = batch["label"] * (len(self.hparams["classes"]) > 1)
-        return pictures.contiguous(memory_format=torch.channels_last), labels
+        return pictures.contiguous(memory_format=self.layout), self._labels(batch)
 
     def losses(self, batch: Batch) -> Scores:
         real, labels = self._pictures(batch)
@@ -106,7 +120,7 @@ class GANTask(Task):
         }
         if half:
             error = functional.l1_loss(fake[:half], real[:half])
-            losses["reconstruction_loss"] = self.hparams["reconstruction"] * error
+            losses["reconstruction_loss"] = self.reconstruction * error
         return losses
 
     def on_train_start(self) -> None:
@@ -122,20 +136,16 @@ class GANTask(Task):
         gaps = torch._foreach_sub(tuple(self.generator.parameters()), means)
         torch._foreach_mul_(gaps, rate)
         torch._foreach_add_(means, gaps)
-        torch._foreach_copy_(list(self.average.buffers()), list(self.generator.buffers()))
+        if buffers := list(self.generator.buffers()):
+            torch._foreach_copy_(list(self.average.buffers()), buffers)
 
-    def scores(self, batch: Batch) -> Scores:
+    def validation_step(self, batch: Batch) -> None:
         """A gap near zero means that the discriminator cannot tell unseen cells from drawn ones."""
         real, labels = self._pictures(batch)
-        fake = self.average(torch.randn(len(real), NOISE, device=self.device), labels)
-        gap = self.discriminator(real, labels) - self.discriminator(fake, labels)
-        return {"discriminator_gap": gap.mean()}
+        fake = self.predict_step(batch)
+        self.mean.update(self.discriminator(real, labels) - self.discriminator(fake, labels))
 
-    def configure_optimizers(self) -> OptimizerLRScheduler:
-        rate = self.hparams["learning_rate"]
-        drawing = [
-            *self.generator.parameters(),
-            *(self.encoder or torch.nn.Identity()).parameters(),
-        ]
-        groups = [{"params": drawing}, {"params": self.discriminator.parameters(), "lr": rate / 2}]
-        return self.optimiser(groups, lr=rate, betas=(0.0, 0.99), weight_decay=0)
+    def parameter_groups(self, learning_rate: Any) -> Groups:
+        drawing = [*self.generator.parameters(), *(self.encoder or nn.Identity()).parameters()]
+        judging = list(self.discriminator.parameters())
+        return [{"params": drawing}, {"params": judging, "lr": learning_rate / 2}]

@@ -1,29 +1,80 @@
 """From settings to tasks."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from cervai.config.settings import ClassifierSettings, FinderSettings, SegmenterSettings
-from cervai.tasks.classification import ClassificationTask
-from cervai.tasks.finding import FindingTask
-from cervai.tasks.segmentation import SegmentationTask
+from cervai.components import Component
+from cervai.config.settings import (
+    ClassifierSettings,
+    FinderSettings,
+    GANSettings,
+    SegmenterSettings,
+    Supervised,
+    Training,
+)
+from cervai.errors import InputError, require_one_of
+from cervai.models.gan import Discriminator, Generator, NoiseEncoder
+from cervai.tasks import ClassificationTask, FindingTask, GANTask, SegmentationTask
+from cervai.training.build_networks import classifier_network, finder_network, segmenter_network
 
 
-def segmentation_task(settings: SegmenterSettings, regions: int) -> SegmentationTask:
-    network = ("architecture", "encoder", "depth", "width", "pretrained")
-    options = settings.picked(*network, "loss", "learning_rate", "weight_decay", "schedule")
-    return SegmentationTask(regions, **options)
+def _optimising(settings: Training) -> dict[str, Any]:
+    names = ["weight_decay", "schedule"] if isinstance(settings, Supervised) else []
+    optimizer = settings.optimizer and settings.optimizer.factory()
+    return settings.picked("learning_rate", *names) | {"optimizer": optimizer}
+
+
+def _loss(loss: Component | str | None) -> Any:
+    return loss.instance() if isinstance(loss, Component) else loss
+
+
+def monitored(task: Any, settings: Training) -> tuple[str, bool]:
+    """The logged score that chooses the epoch, and whether a higher one is better."""
+    name = getattr(settings, "monitor", task.averaged).removeprefix("val/")
+    require_one_of("monitor", name, scorers := task.scorers())
+    if name != task.averaged and scorers[name].higher_is_better is None:
+        raise InputError(f"The metric {name} must set higher_is_better, to be monitored.")
+    return f"val/{name}", bool(scorers[name].higher_is_better)
 
 
 def classification_task(
-    settings: ClassifierSettings, classes: list[str], backbones: list[str]
+    settings: ClassifierSettings,
+    classes: list[str],
+    backbones: list[str],
+    abnormal: Sequence[str] = (),
 ) -> ClassificationTask:
-    network = ("size", "depth", "tuned_blocks", "frozen", "pretrained", "neck", "timm_options")
-    rates = ("learning_rate", "layer_decay", "weight_decay", "schedule")
-    options = settings.picked(*network, *rates, "loss", "label_smoothing", "mixup")
-    head: Any = "concat" if settings.ensemble == "concat" else settings.head
-    return ClassificationTask(classes, backbones=backbones, head=head, **options)
+    loss = _loss(settings.loss)
+    if isinstance(loss, str):
+        loss = ClassificationTask.named_losses[loss](settings.label_smoothing)
+    network = classifier_network(settings, len(classes), backbones)
+    options = _optimising(settings) | settings.picked("layer_decay", "mixup")
+    abnormal = [name for name in abnormal or () if name in classes]
+    task = ClassificationTask(network, loss, classes=classes, abnormal=abnormal, **options)
+    monitored(task, settings)
+    return task
+
+
+def segmentation_task(settings: SegmenterSettings, regions: int) -> SegmentationTask:
+    network = segmenter_network(settings, regions)
+    task = SegmentationTask(network, _loss(settings.loss), regions=regions, **_optimising(settings))
+    monitored(task, settings)
+    return task
 
 
 def finding_task(settings: FinderSettings) -> FindingTask:
-    network = ("encoder", "width", "pretrained")
-    return FindingTask(**settings.picked(*network, "learning_rate", "weight_decay", "schedule"))
+    task = FindingTask(finder_network(settings), _loss(settings.loss), **_optimising(settings))
+    monitored(task, settings)
+    return task
+
+
+def gan_task(settings: GANSettings, classes: Sequence[str], regions: int) -> GANTask:
+    count, size = len(classes), settings.size
+    return GANTask(
+        Generator(count, size, settings.width, regions, settings.residual),
+        Discriminator(count, size, settings.discriminator_width, regions),
+        NoiseEncoder(size, regions) if settings.reconstruction else None,
+        regions=regions,
+        conditional=count > 1,
+        reconstruction=settings.reconstruction,
+        **_optimising(settings),
+    )

@@ -1,10 +1,11 @@
-"""A stage's checkpoint: written whole or not at all, and checked before it is trusted."""
+"""A stage's checkpoint: written whole or not at all, and read without running any code."""
 
 import io
-import zipfile
+import pickle
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.pytorch.plugins import TorchCheckpointIO
 
@@ -32,19 +33,19 @@ class WholeCheckpoints(TorchCheckpointIO):
             ) from error
 
 
-def discard_if_damaged(checkpoint: Path) -> None:
-    if checkpoint.exists() and not _is_intact(checkpoint):
-        say(f"The checkpoint {checkpoint} is damaged, so this stage trains from its start.")
-        checkpoint.unlink()
-
-
-def _is_intact(checkpoint: Path) -> bool:
-    with checkpoint.open("rb") as file:
-        try:
-            # torch writes checksums but never reads them, so it would load damaged weights.
-            if zipfile.ZipFile(file).testzip():
-                return False
-            torch.load(checkpoint, "cpu", weights_only=True, mmap=True)
-        except Exception:  # Which one depends on the bytes that were hit.
-            return False
+def resumable(checkpoint: Path) -> bool:
+    """The Store has removed a damaged one. A callback's state may hold NumPy's values."""
+    if not checkpoint.exists():
+        return False
+    makers = [value.__reduce__()[0] for value in (np.zeros(1), np.float64())]
+    kinds: list[Any] = [np.ndarray, np.dtype, *(getattr(np.dtypes, n) for n in np.dtypes.__all__)]
+    torch.serialization.add_safe_globals(makers + kinds)
+    try:
+        torch.load(checkpoint, "cpu", weights_only=True, mmap=True)
+    except pickle.UnpicklingError:
+        say(
+            "This stage trains from its start: its checkpoint holds more than tensors and plain "
+            "values. To resume, keep to those in your own callback's or optimiser's state_dict."
+        )
+        return False
     return True

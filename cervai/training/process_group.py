@@ -3,7 +3,9 @@
 So one process writes and scores, and the stages need not know about ranks.
 """
 
+import io
 import os
+import pickle
 import subprocess
 import sys
 import tempfile
@@ -32,6 +34,15 @@ PATIENCE = timedelta(days=7)
 GRACE = 5
 HELPER = f"import sys; from {__name__} import help_locally; help_locally(*sys.argv[1:])"
 Result = TypeVar("Result")
+
+
+class _ImportablePickler(pickle.Pickler):
+    def reducer_override(self, part: Any) -> Any:
+        in_script = getattr(part, "__module__", None) == "__main__"
+        if in_script and not distributed.is_torchelastic_launched():  # Then all run the script.
+            name = getattr(part, "__qualname__", type(part).__qualname__)
+            raise pickle.PicklingError(f"{name} is defined in the script or notebook itself")
+        return NotImplemented
 
 
 @dataclass
@@ -69,9 +80,22 @@ class ProcessGroup(LightningEnvironment):
     def teardown(self) -> None:
         """The team outlives each Trainer."""
 
+    def require_shareable(self, parts: Any) -> None:
+        """Helpers get a user's parts by pickle, which sends only the names of classes."""
+        if self.size == 1:
+            return
+        try:
+            _ImportablePickler(io.BytesIO()).dump(parts)
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            raise InputError(
+                f"One of your own parts cannot be sent to the other devices ({error}). Define it "
+                "at the top level of a module that you import, or use one device."
+            ) from error
+
     def run(self, job: Callable[[], Result], lead: Callable[[], Result]) -> Result:
         """Run `job`, which must pickle, on every helper, and `lead` here."""
         if self.size > 1:
+            self.require_shareable(job)
             self._exchange(job)
         self.busy = True
         result = lead()
@@ -168,7 +192,8 @@ def _local_team(size: int) -> Iterator[None]:
             helper = subprocess.Popen(
                 [sys.executable, "-c", HELPER, str(rank), str(size), address],
                 stdout=subprocess.PIPE,
-                env=os.environ | {"OMP_NUM_THREADS": str(share)},
+                env=os.environ
+                | {"OMP_NUM_THREADS": str(share), "PYTHONPATH": os.pathsep.join(sys.path)},
             )
             helpers.append(stack.enter_context(helper))
             stack.callback(helper.kill)

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 import torch
+from cervai.data.loading.batch_transforms import augment_batch
+from cervai.data.loading.device_loading import DeviceBatches
 
 from cervai.data.loading import device_loading
-from cervai.data.loading.batch_transforms import augment_batch
 from cervai.data.loading.cache import cache_cells
 from cervai.data.loading.datasets import CellDataset, EpochSampler, Sampler
-from cervai.data.loading.device_loading import DeviceBatches
 from cervai.data.readers import read_table
 from cervai.data.survey import survey
 from cervai.store import Store

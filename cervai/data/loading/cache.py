@@ -1,8 +1,8 @@
 """Samples decoded and resized once, into arrays on disk."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,10 @@ from cervai.console import progress_bar
 from cervai.data.table import SampleTable
 from cervai.imaging.geometry import resize_image, resize_mask
 from cervai.store import Store, key_of
+
+Sample = dict[str, np.ndarray]
+FILES = {"image": "pixels.npy", "mask": "masks.npy", "features": "features.npy"}
+LABELS = "labels.npy"
 
 
 class DiskArray:
@@ -38,35 +42,54 @@ class DiskArray:
 
 
 def write_rows(path: Path, rows: Iterable[np.ndarray], count: int, task: str) -> None:
-    rows = iter(rows)
-    first = next(rows)
-    header = np.lib.format.header_data_from_array_1_0(np.ascontiguousarray(first))
-    with path.open("wb") as file, progress_bar() as bar:
-        np.lib.format.write_array_header_1_0(file, header | {"shape": (count, *first.shape)})
-        for row in bar.track(chain([first], rows), total=count, description=task):
-            file.write(row.tobytes())
+    _write_together(({path: row} for row in rows), count, task)
+
+
+def _write_together(rows: Iterable[dict[Path, np.ndarray]], count: int, task: str) -> None:
+    files = {}
+    with ExitStack() as stack, progress_bar() as bar:
+        for arrays in bar.track(rows, total=count, description=task):
+            for path, row in arrays.items():
+                if path not in files:
+                    files[path] = stack.enter_context(path.open("wb"))
+                    header = np.lib.format.header_data_from_array_1_0(np.ascontiguousarray(row))
+                    header["shape"] = (count, *row.shape)
+                    np.lib.format.write_array_header_1_0(files[path], header)
+                files[path].write(row.tobytes())
 
 
 @dataclass(frozen=True)
 class ArrayCache:
-    """`pixels` is square RGB, with the mask as a fourth channel where there is one."""
+    """A square `image` for each sample and perhaps its `mask`, or else its `features`."""
 
     key: str
-    pixels: DiskArray
-    labels: np.ndarray
+    arrays: dict[str, DiskArray]
+    labels: np.ndarray | None = None
     dataset: int = 0
 
     @classmethod
     def open(cls, folder: Path) -> "ArrayCache":
-        return cls(folder.name, DiskArray(folder / "pixels.npy"), np.load(folder / "labels.npy"))
+        paths = {name: folder / file for name, file in FILES.items()}
+        arrays = {name: DiskArray(path) for name, path in paths.items() if path.exists()}
+        labels = np.load(folder / LABELS) if (folder / LABELS).exists() else None
+        return cls(folder.name, arrays, labels)
 
     def __len__(self) -> int:
-        return len(self.labels)
+        return len(next(iter(self.arrays.values())))
 
 
-def write_cells(folder: Path, pixels: Iterable[np.ndarray], labels: Sequence[int]) -> None:
-    write_rows(folder / "pixels.npy", pixels, len(labels), "Preparing images")
-    np.save(folder / "labels.npy", np.array(labels, np.int64))
+def write_samples(
+    folder: Path, samples: Iterable[Sample], count: int, labels: Sequence[int] | None = None
+) -> None:
+    rows = ({folder / FILES[name]: array for name, array in each.items()} for each in samples)
+    _write_together(rows, count, "Preparing images")
+    if labels is not None:
+        np.save(folder / LABELS, np.array(labels, np.int64))
+
+
+def resized(sample: Sample, side: int) -> Sample:
+    resize = {"image": resize_image, "mask": resize_mask}
+    return {name: resize[name](array, side) for name, array in sample.items()}
 
 
 def content_key(table: SampleTable, masks: bool = False) -> str:
@@ -93,16 +116,14 @@ def cache_cells(
     masks: bool = False,
     renderer: Renderer | None = None,
 ) -> ArrayCache:
-    def pixels() -> Iterator[np.ndarray]:
+    def build(work: Path) -> None:
         if masks:
-            for image, mask in table.images_and_masks():
-                yield np.dstack([resize_image(image, side), resize_mask(mask, side)])
+            samples = ({"image": image, "mask": mask} for image, mask in table.images_and_masks())
         else:
-            for image in renderer.render(table) if renderer else table.images():
-                yield resize_image(image, side)
+            images = renderer.render(table) if renderer else table.images()
+            samples = ({"image": image} for image in images)
+        labels = [classes.index(name) for name in table.rows["label"]]
+        write_samples(work, (resized(each, side) for each in samples), len(labels), labels)
 
-    labels = [classes.index(name) for name in table.rows["label"]]
-    inputs = [content_key(table, masks), list(classes), side, renderer and renderer.key]
-    return ArrayCache.open(
-        store.obtain("cells", inputs, lambda work: write_cells(work, pixels(), labels))
-    )
+    inputs = [content_key(table, masks), list(classes), side, renderer and renderer.key, masks]
+    return ArrayCache.open(store.obtain("cells", inputs, build))

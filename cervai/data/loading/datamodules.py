@@ -4,32 +4,32 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_args
 
-import numpy as np
 import torch
-from lightning import LightningDataModule
-from torch.utils.data import DataLoader
+from lightning import LightningDataModule, Trainer
+from lightning.pytorch.trainer.states import TrainerStatus
+from pydantic import ValidationError
 
 from cervai.console import say
 from cervai.data.audit import audit, findings
 from cervai.data.demo import write_demo
-from cervai.data.loading.cache import ArrayCache, DiskArray, cache_cells, write_rows
-from cervai.data.loading.datasets import CellDataset, EpochSampler, Sampler
-from cervai.data.loading.device_loading import DeviceBatches
-from cervai.data.loading.transforms import Augmentation
+from cervai.data.loading.augmentation import Augmentation, Transform
+from cervai.data.loading.cache import FILES, ArrayCache, cache_cells, write_rows
+from cervai.data.loading.datasets import CellDataset, CellLoader, EpochSampler, Sampler
+from cervai.data.loading.tiles import cache_tiles
 from cervai.data.options import DataOptions
 from cervai.data.readers import cric, herlev, mendeley, mobileodt, read_table, sipakmed
 from cervai.data.readers.common import Reader
 from cervai.data.splits import Split, make_split, read_split
 from cervai.data.survey import Survey, survey
 from cervai.data.table import SampleTable
-from cervai.errors import InputError
+from cervai.errors import InputError, listing, require_one_of
 from cervai.files import require_outside
 from cervai.store import Store
 
 FEATURE_BATCH = 32
-Loader = DataLoader[dict[str, np.ndarray]] | DeviceBatches
+Encoder = Callable[[torch.Tensor], torch.Tensor]
 
 
 class BaseDataModule(LightningDataModule):
@@ -44,71 +44,89 @@ class BaseDataModule(LightningDataModule):
         augmentation: Augmentation,
         seed: int,
         only: int | None = None,
+        *,
+        balanced: bool = False,
+        transform: Transform | None = None,
     ) -> None:
         super().__init__()
+        require_one_of("augmentation", augmentation, get_args(Augmentation))
         self.cells, self.store, self.size, self.batch_size = cells, store, size, batch_size
         self.augmentation, self.seed, self.only = augmentation, seed, only
-        self.balanced = False
+        self.balanced, self.transform = balanced, transform
+        self._features: dict[str, Sequence[ArrayCache]] = {}
+        self._passes = 0
 
-    def embed(self, encode: Callable[[torch.Tensor], torch.Tensor], key: str) -> None:
-        """Serve a frozen network's features instead of images, computing each only once."""
-        self.cells = {
-            role: [self._embedded(cells, encode, key) for cells in parts]
-            for role, parts in self.cells.items()
-        }
+    def parts(self, role: str) -> Sequence[ArrayCache]:
+        return self.cells[role]
 
-    def _embedded(
-        self, cells: ArrayCache, encode: Callable[[torch.Tensor], torch.Tensor], key: str
-    ) -> ArrayCache:
-        if len(cells.pixels.shape) == 2:
-            return cells
+    def embed(self, encode: Encoder, key: str) -> None:
+        """For one fit, serve a frozen network's features, computing each only once."""
+        if self.transform is None:  # Otherwise no image is seen twice.
+            for role in self.cells.keys() & {"train", "val"}:
+                self._features[role] = [self._embedded(p, encode, key) for p in self.cells[role]]
 
+    def _embedded(self, part: ArrayCache, encode: Encoder, key: str) -> ArrayCache:
         def build(work: Path) -> None:
-            batches = DataLoader(CellDataset([cells], self.size), FEATURE_BATCH)
+            batches = CellLoader(CellDataset([part], self.size), FEATURE_BATCH)
             rows = (row for batch in batches for row in encode(batch["image"]).numpy())
-            write_rows(work / "features.npy", rows, len(cells), "Computing features")
+            write_rows(work / FILES["features"], rows, len(part), "Computing features")
 
-        folder = self.store.obtain("features", [cells.key, self.size, key], build)
-        return replace(cells, key=folder.name, pixels=DiskArray(folder / "features.npy"))
+        folder = self.store.obtain("features", [part.key, self.size, key], build)
+        return replace(part, key=folder.name, arrays=ArrayCache.open(folder).arrays)
+
+    def teardown(self, stage: str) -> None:
+        self._features = {}
+
+    def on_exception(self, exception: BaseException) -> None:
+        self._features = {}
+
+    @property
+    def _running(self) -> Trainer | None:
+        """Lightning leaves a Trainer attached after it has finished."""
+        running = self.trainer and self.trainer.state.status == TrainerStatus.RUNNING
+        return self.trainer if running else None
+
+    def _dataset(self, role: str, **options: Any) -> CellDataset:
+        device = str(self._running.strategy.root_device) if self._running else "cpu"
+        options["device"] = device if device.startswith("cuda") else "cpu"
+        return CellDataset(self._features.get(role) or self.parts(role), self.size, **options)
 
     def training_set(self) -> CellDataset:
-        return CellDataset(self.cells["train"], self.size, self.augmentation, self.seed, self.only)
+        options = ("augmentation", "seed", "only", "transform")
+        return self._dataset("train", **{name: getattr(self, name) for name in options})
 
-    def train_dataloader(self) -> Loader:
+    def _next_epoch(self) -> int:
+        if self._running:
+            return self._running.current_epoch
+        self._passes += 1
+        return self._passes - 1
+
+    def train_dataloader(self) -> CellLoader:
         dataset = self.training_set()
-        draws = EpochSampler(
-            dataset,
-            self.batch_size,
-            lambda: self.trainer.current_epoch if self.trainer else 0,
-            self.balanced,
-            *self._place(min(self.batch_size, len(dataset)), 2, "A training batch"),
-        )
-        return self._loader(dataset, draws.share, draws)
+        place = self._place(min(self.batch_size, len(dataset)), 2, "A training batch")
+        draws = EpochSampler(dataset, self.batch_size, self._next_epoch, self.balanced, *place)
+        return CellLoader(dataset, draws.share, sampler=draws)
 
-    def val_dataloader(self) -> Loader:
+    def val_dataloader(self) -> CellLoader:
         return self._scoring_loader("val")
 
-    def test_dataloader(self) -> Loader:
+    def test_dataloader(self) -> CellLoader:
         return self._scoring_loader("test")
 
-    def _scoring_loader(self, role: str) -> Loader:
-        dataset = CellDataset(self.cells[role], self.size)
+    def predict_dataloader(self) -> CellLoader:
+        """The test rows, in their order."""
+        return self._scoring_loader("test")
+
+    def _scoring_loader(self, role: str) -> CellLoader:
+        dataset = self._dataset(role)
         draws = Sampler(len(dataset), *self._place(len(dataset), 1, f"The {role} set"))
-        return self._loader(dataset, self.batch_size, draws)
+        return CellLoader(dataset, self.batch_size, sampler=draws)
 
     def _place(self, samples: int, fewest: int, what: str) -> tuple[int, int]:
-        if self.trainer is None or self.trainer.world_size == 1:
+        if self._running is None or self._running.world_size == 1:
             return 0, 1
-        require_enough(samples, fewest, self.trainer.world_size, what)
-        return self.trainer.global_rank, self.trainer.world_size
-
-    def _loader(self, dataset: CellDataset, batch_size: int, draws: Sampler) -> Loader:
-        device = self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
-        if device.type == "cuda" or dataset.augmentation == "stain":
-            return DeviceBatches(dataset, batch_size, draws, device)
-        # No workers: the network needs every core, and loading is a small part of a step.
-        # The generator is its own, so that loading never shifts dropout or noise.
-        return DataLoader(dataset, batch_size, sampler=draws, generator=torch.Generator())
+        require_enough(samples, fewest, self._running.world_size, what)
+        return self._running.global_rank, self._running.world_size
 
 
 def require_enough(samples: int, fewest: int, devices: int, what: str) -> None:
@@ -132,13 +150,15 @@ class AnyDataModule(BaseDataModule):
         seed: Decides the split, the order of samples and the augmentation.
         cache: Where resized images are kept.
         options: The pipeline's `data.*` settings, such as `labels`.
+        balanced: Whether each class is drawn equally often.
+        transform: An albumentations transform, which runs before the augmentation.
     """
 
     reader: ClassVar[Reader | None] = None
 
     def __init__(
         self,
-        path: Path | None = None,
+        path: Path | str | None = None,
         size: int = 96,
         batch_size: int = 16,
         augmentation: Augmentation = "full",
@@ -146,11 +166,18 @@ class AnyDataModule(BaseDataModule):
         split: Path | None = None,
         seed: int = 0,
         cache: Path = Path("runs/stages"),
-        options: dict[str, Any] | None = None,
+        options: dict[str, Any] | DataOptions | None = None,
+        balanced: bool = False,
+        transform: Transform | None = None,
     ) -> None:
         super().__init__({}, Store(Path(cache)), size, batch_size, augmentation, seed)
+        self.balanced, self.transform = balanced, transform
         self.path, self.masks, self.split_file = path, masks, split
-        self.options = DataOptions.model_validate(options or {})
+        try:
+            self.options = DataOptions.model_validate(options or {})
+        except ValidationError as error:
+            faults = (f"{fault['loc'][0]}: {fault['msg']}" for fault in error.errors())
+            raise InputError(f"These options need mending:{listing(faults)}") from error
 
     def locate(self) -> Path:
         if self.path is None:
@@ -194,6 +221,10 @@ class AnyDataModule(BaseDataModule):
         return self.split.table.classes
 
     @property
+    def abnormal(self) -> list[str]:
+        return list(self.split.table.abnormal or ())
+
+    @property
     def regions(self) -> int:
         return len(self.split.table.legend or ())
 
@@ -213,8 +244,38 @@ class AnyDataModule(BaseDataModule):
 
     def setup(self, stage: str) -> None:
         for role in {"fit": ("train", "val"), "validate": ("val",)}.get(stage, ("test",)):
-            part = self.split.part(self.split.folds[0], role)
-            self.cells[role] = [cache_cells(self.store, part, self.classes, self.size, self.masks)]
+            self.parts(role)
+
+    def parts(self, role: str) -> Sequence[ArrayCache]:
+        if role not in self.cells:
+            self.cells[role] = [self._cached(self.split.part(self.split.folds[0], role))]
+        return self.cells[role]
+
+    def _cached(self, rows: SampleTable) -> ArrayCache:
+        return cache_cells(self.store, rows, self.classes, self.size, self.masks)
+
+
+class TileDataModule(AnyDataModule):
+    """For the finder: tiles of fields, whose mask is a bump of 0 to 255 on each marked cell.
+
+    Args:
+        size: The side of a tile.
+        zoom: The size at which fields are seen.
+    """
+
+    def __init__(
+        self, path: Path | str | None = None, size: int = 160, zoom: float = 0.5, **more: Any
+    ) -> None:
+        super().__init__(path, size, **more)
+        self.zoom = zoom
+
+    def _cached(self, rows: SampleTable) -> ArrayCache:
+        if not rows.marked:
+            raise InputError(
+                "The finder needs fields in which every cell is marked as a point, to train, "
+                f"validate and test on. {rows.root} has too few. Mark or confirm more fields."
+            )
+        return cache_tiles(self.store, rows.fully_marked(), self.zoom, self.size)
 
 
 class HerlevDataModule(AnyDataModule):

@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 
-from cervai.data.loading.cache import ArrayCache, content_key, write_cells
+from cervai.data.loading.cache import ArrayCache, Sample, content_key, write_samples
 from cervai.data.table import SampleTable
 from cervai.imaging.slides import open_scan
 from cervai.store import Store
@@ -41,7 +41,7 @@ def cache_tiles(store: Store, table: SampleTable, scale: float, side: int) -> Ar
         across, down = (_corners(max(1, round(n * scale)), side) for n in (width, height))
         return list(product(across, down))
 
-    def tiles() -> Iterator[np.ndarray]:
+    def tiles() -> Iterator[Sample]:
         for name, marks in fields:
             with open_scan(table.root / str(name)) as scan:
                 width, height = scan.scaled_size(scale)
@@ -51,10 +51,12 @@ def cache_tiles(store: Store, table: SampleTable, scale: float, side: int) -> Ar
                 )
                 padding = (0, max(0, side - height)), (0, max(0, side - width)), (0, 0)
                 field = np.pad(field, padding, "symmetric")
-                yield from (field[y : y + side, x : x + side] for x, y in corners(*scan.size))
+                for x, y in corners(*scan.size):
+                    tile = field[y : y + side, x : x + side]
+                    yield {"image": tile[..., :3], "mask": tile[..., 3]}
 
     count = sum(len(corners(*marks[["width", "height"]].iloc[0])) for _, marks in fields)
-    inputs = [content_key(table), scale, side]
+    inputs = [content_key(table), scale, side, "masks"]
     return ArrayCache.open(
-        store.obtain("tiles", inputs, lambda work: write_cells(work, tiles(), [0] * count))
+        store.obtain("tiles", inputs, lambda work: write_samples(work, tiles(), count))
     )
