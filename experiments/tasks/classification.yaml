@@ -1,7 +1,10 @@
 model:
   class_path: ClassificationTask
   init_args:
-    backbones: [resnet18.a1_in1k]
+    network:
+      class_path: cervai.models.classifier.Classifier
+      init_args:
+        backbones: [resnet18.a1_in1k]
 data:
   class_path: AnyDataModule
   init_args:
