@@ -20,7 +20,7 @@ from benchmarks.turns import Turn
 from cervai.models.gan import NOISE
 from cervai.models.tensors import region_maps
 from cervai.tasks.gan import disturb
-from cervai.tasks.segmentation import mask_loss
+from cervai.tasks.losses import DiceBCE
 
 
 class Cells(ImageFolder):
@@ -53,7 +53,7 @@ class Supervised(LightningModule):
     def training_step(self, batch: dict[str, Tensor]) -> Tensor:
         logits = self.network(batch["image"])
         if "mask" in batch:
-            loss = mask_loss(logits, region_maps(batch["mask"], logits.shape[1]), "dice_bce")
+            loss = DiceBCE()(logits, region_maps(batch["mask"], logits.shape[1]))
         else:
             loss = functional.cross_entropy(logits, batch["label"])
         self.log("loss", loss)
@@ -70,7 +70,7 @@ class GAN(LightningModule):
         super().__init__()
         self.automatic_optimization = False
         self.generator, self.encoder = task.generator, task.encoder
-        self.discriminator, self.regions = task.discriminator, task.hparams["regions"]
+        self.discriminator, self.regions = task.discriminator, task.regions
         self.average = copy.deepcopy(self.generator).requires_grad_(False)
 
     def training_step(self, batch: dict[str, Tensor]) -> None:

@@ -11,7 +11,6 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
-from cervai.tasks.capture import CapturedStep
 from PIL import Image
 from torch.utils.data import default_collate
 
@@ -26,10 +25,9 @@ from cervai.data.readers import read_table
 from cervai.data.survey import survey
 from cervai.data.table import SampleTable
 from cervai.store import Store
-from cervai.tasks.base import Task
-from cervai.tasks.gan import GANTask
 from cervai.training import fit as training
-from cervai.training.build_tasks import classification_task, segmentation_task
+from cervai.training import graphs
+from cervai.training.build_tasks import classification_task, gan_task, segmentation_task
 from cervai.training.fit import fit
 
 TASKS = ("classifier", "segmenter", "gan")
@@ -57,13 +55,13 @@ def _settings(name: str, recipe: str = "quick", epochs: int = 10**4) -> Any:
 
 def _task(name: str, settings: Any, classes: list[str]) -> Any:
     if name == "gan":
-        return GANTask(classes, settings.size, 2, settings.width, settings.discriminator_width)
+        return gan_task(settings, classes, 2)
     if name == "segmenter":
         return segmentation_task(settings, 2)
     task = classification_task(settings, classes, settings.members[0])
     # Random weights need no download, but should be frozen where pretrained ones are.
     for backbone in task.network.backbones if settings.tuned_blocks else ():
-        backbone.freeze_before_last(settings.tuned_blocks)  # type: ignore[operator]
+        backbone.freeze_before_last(settings.tuned_blocks)
     return task
 
 
@@ -78,7 +76,7 @@ def _data(name: str, settings: Any, root: Path) -> tuple[BaseDataModule, list[st
 
 def ours(name: str, settings: Any, root: Path, turn: Turn) -> None:
     console.quiet = True
-    training.WORTH_COMPILING = 10**9  # The default recipes are too short for it.
+    graphs.WORTH_COMPILING = 10**9  # The default recipes are too short for it.
     data, classes = _data(name, settings, root)
     images, checkpoint = len(data.training_set()), root.with_name(f"{os.getpid()}.ckpt")
     make = partial(_task, name, settings, classes)
@@ -87,7 +85,7 @@ def ours(name: str, settings: Any, root: Path, turn: Turn) -> None:
 
 def ungraphed(name: str, settings: Any, root: Path, turn: Turn) -> None:
     """cervai, but with Lightning's ordinary mixed-precision step."""
-    with patch.object(Task, "capture_steps"):
+    with patch.object(training, "accelerators", return_value=[]):
         ours(name, settings, root, turn)
 
 
@@ -112,9 +110,9 @@ def bare(name: str, settings: Any, root: Path, turn: Turn) -> None:
     mixed = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}.get(
         hardware.training_precision()
     )
-    step: Any = partial(task.whole_step, optimiser, mixed=mixed)
+    step: Any = partial(graphs.whole_step, task, optimiser, mixed=mixed)
     if device.type == "cuda" and hardware.training_precision() == "bf16-mixed":
-        step = CapturedStep(step, optimiser)
+        step = graphs.CapturedStep(step, optimiser)
     while True:
         for _ in range(len(cells) // settings.batch_size):
             step(batch)

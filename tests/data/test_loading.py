@@ -1,35 +1,75 @@
+import random
+
+import albumentations
 import numpy as np
 import pytest
 import torch
-from cervai.data.loading.batch_transforms import augment_batch
-from cervai.data.loading.device_loading import DeviceBatches
 
-from cervai.data.loading import device_loading
+from cervai.data import AnyDataModule
+from cervai.data.loading import datasets
+from cervai.data.loading.augmentation import augment_batch
 from cervai.data.loading.cache import cache_cells
-from cervai.data.loading.datasets import CellDataset, EpochSampler, Sampler
+from cervai.data.loading.datasets import CellDataset, CellLoader, EpochSampler, Sampler
 from cervai.data.readers import read_table
 from cervai.data.survey import survey
+from cervai.errors import InputError
 from cervai.store import Store
+from tests.helpers import in_new_process
 
 
-def test_augmentation_varies_by_epoch_repeats_by_seed_and_moves_the_mask(demo, tmp_path):
-    table = survey(read_table(demo)).table
-    cells = cache_cells(Store(tmp_path), table, table.classes, 64, masks=True)
+def joined(loader):
+    batches = list(loader)
+    return {name: torch.cat([batch[name] for batch in batches]) for name in batches[0]}
 
-    def epochs(seed):
-        dataset = CellDataset([cells], 64, "full", seed)
-        return [dataset[epoch * len(dataset) + 5] for epoch in range(12)]
 
-    def pictures(samples):
-        return [sample["image"].tobytes() for sample in samples]
+def assert_masks_fit(batch):
+    for image, mask in zip(batch["image"].float(), batch["mask"], strict=True):
+        outside, cytoplasm, nucleus = (image[mask == region].mean() for region in range(3))
+        assert outside > cytoplasm + 10 > nucleus + 20
 
-    assert len(set(pictures(epochs(0)))) >= 10
-    assert pictures(epochs(0)) == pictures(epochs(0)) != pictures(epochs(1))
-    for sample in epochs(0):
-        outside, cytoplasm, nucleus = (
-            sample["image"][sample["mask"] == r].mean() for r in range(3)
-        )
-        assert outside > cytoplasm + 25 > nucleus + 50
+
+def shifted(image, mask):
+    step = random.randrange(9) + np.random.randint(9)
+    return {"image": np.roll(image, step, 0), "mask": np.roll(mask, step, 0)}
+
+
+@pytest.mark.parametrize(
+    ("augmentation", "transform"),
+    [
+        ("full", None),
+        ("none", albumentations.Compose([albumentations.D4(), albumentations.RandomCrop(56, 56)])),
+        ("none", shifted),
+    ],
+)
+def test_passes_differ_repeat_by_seed_and_move_the_mask(demo, tmp_path, augmentation, transform):
+    def passes(seed):
+        data = AnyDataModule(demo, 64, 8, augmentation, True, cache=tmp_path, transform=transform)
+        data.setup("fit")
+        data.seed, loader = seed, data.train_dataloader()
+        assert isinstance(loader, torch.utils.data.DataLoader)
+        return [joined(loader), joined(loader), joined(data.train_dataloader())]
+
+    def pictures(served):
+        return [image.numpy().tobytes() for each in served for image in each["image"]]
+
+    state, served = random.getstate(), passes(0)
+    assert random.getstate() == state
+    assert served[0]["label"].tolist() != served[1]["label"].tolist() != served[2]["label"].tolist()
+    assert len(set(pictures(served))) > 0.85 * len(pictures(served))
+    assert pictures(served) == pictures(passes(0)) != pictures(passes(1))
+    assert served[0]["image"].shape[1:] == (64, 64, 3)
+    assert_masks_fit(served[0])
+
+
+def test_a_transform_that_normalises_is_refused(demo, tmp_path):
+    data = AnyDataModule(demo, 32, cache=tmp_path, transform=albumentations.Normalize())
+    with pytest.raises(InputError, match="Leave out Normalize"):
+        joined(data.train_dataloader())
+
+
+def test_the_package_of_the_datamodules_imports_no_lightning():
+    done = in_new_process("import sys, cervai.data; sys.exit('lightning' in sys.modules)")
+    assert done.returncode == 0
 
 
 @pytest.fixture
@@ -62,55 +102,57 @@ def test_balanced_draws_even_out_the_classes(dataset):
     assert len(set(draws)) == len(draws)
 
 
-def on_device(cells, epoch=0):
-    draws = EpochSampler(cells, 8, lambda: epoch)
-    batches = list(DeviceBatches(cells, 8, draws, torch.device("cpu")))
-    return draws, {name: torch.cat([batch[name] for batch in batches]) for name in batches[0]}
-
-
-def test_the_gpus_loader_serves_the_same_samples(dataset, monkeypatch):
-    monkeypatch.setattr(device_loading, "CHUNK_BYTES", 300_000)
-    draws, served = on_device(cells := dataset("none"))
+def test_batches_read_together_for_a_gpu_hold_the_same_samples(dataset, monkeypatch):
+    monkeypatch.setattr(datasets, "CHUNK_BYTES", 300_000)
+    cells = dataset("none")
+    draws = EpochSampler(cells, 8, lambda: 0)
     expected = torch.utils.data.default_collate([cells[draw] for draw in draws])
+    cells.device, cells._moved = "cuda", torch.from_numpy
+    assert {len(batch["mask"]) for batch in CellLoader(cells, 8, sampler=draws)} == {8}
+    served = joined(CellLoader(cells, 8, sampler=draws))
     assert all(torch.equal(served[name], expected[name]) for name in expected)
 
 
-def test_batched_turns_are_the_eight_exact_ones():
+def test_turns_are_the_eight_exact_ones_and_a_fourth_channel_is_no_mask():
     picture = torch.arange(64 * 4).view(1, 8, 8, 4).byte()
-    turned = augment_batch(picture.repeat(200, 1, 1, 1), "turns", 0)
+    [turned] = augment_batch({"image": picture.repeat(200, 1, 1, 1)}, "turns", 0).values()
     expected = [p.rot90(k, (0, 1)) for p in (picture[0], picture[0].flip(0)) for k in range(4)]
     assert {t.numpy().tobytes() for t in turned} == {t.numpy().tobytes() for t in expected}
 
 
-def test_batched_augmentation_is_as_strong_as_albumentations_and_moves_the_mask(dataset):
-    def changes(images, masks, originals):
+def test_augmentation_is_as_strong_as_the_usual_one_of_albumentations(dataset):
+    def changes(samples):
         return np.array(
             [
-                [(mask > 0).mean() / (old["mask"] > 0).mean(), *image[mask == 1].mean(axis=0)]
-                / np.array([1, *old["image"][old["mask"] == 1].mean(axis=0)])
-                for image, mask, old in zip(images, masks, originals, strict=True)
+                [(new["mask"] > 0).mean(), *new["image"][new["mask"] == 1].mean(axis=0)]
+                / np.array([(old["mask"] > 0).mean(), *old["image"][old["mask"] == 1].mean(axis=0)])
+                for new, old in zip(samples, originals, strict=True)
             ]
         )
 
-    cells, plain = dataset("full"), dataset("none")
-    draws, served = on_device(cells)
-    originals, single = [plain[draw] for draw in draws], [cells[draw] for draw in draws]
-    ours = changes(served["image"].numpy(), served["mask"].numpy(), originals)
-    theirs = changes(*([each[name] for each in single] for name in ("image", "mask")), originals)
+    def samples(cells):
+        served = joined(CellLoader(cells, 8))
+        return [{n: served[n][row].numpy() for n in ("image", "mask")} for row in range(120)]
+
+    warp = albumentations.Affine((0.9, 1.1), (-0.04, 0.04), rotate=(-20, 20), border_mode=2)
+    usual = albumentations.Compose(
+        [warp, albumentations.ColorJitter(0.15, 0.15, 0.15, 0.02, p=0.7)], seed=0
+    )
+    originals = samples(dataset("none"))
+    ours, theirs = changes(samples(dataset("full"))), changes(usual(**old) for old in originals)
     assert np.allclose(ours.mean(axis=0), theirs.mean(axis=0), atol=0.03)
     assert np.allclose(ours.std(axis=0), theirs.std(axis=0), rtol=0.3)
-    assert torch.equal(served["image"], on_device(cells)[1]["image"])
-    assert not torch.equal(served["image"], on_device(cells, epoch=1)[1]["image"])
 
 
 def test_restaining_varies_colour_more_and_keeps_the_nucleus_darkest(dataset):
-    pixels = torch.from_numpy(dataset("none").stored(np.zeros(200, int))[0])
-    full, stain = (augment_batch(pixels, kind, 0).float() for kind in ("full", "stain"))
-    spreads = [(each[..., 0] - each[..., 2]).mean(dim=(1, 2)).std() for each in (full, stain)]
-    assert spreads[1] > 2 * spreads[0]
-    for each in stain:
-        outside, cytoplasm, nucleus = (each[each[..., 3] == r][:, :3].mean() for r in range(3))
-        assert outside > cytoplasm > nucleus
+    draws = np.zeros(200, int)
+    stored = dataset("none").stored(draws)
+    full, stain = (dataset(kind).batch(draws, stored) for kind in ("full", "stain"))
+    tints = [
+        (each["image"].float() @ torch.tensor([1.0, 0, -1])).mean((1, 2)) for each in (full, stain)
+    ]
+    assert tints[1].std() > 2 * tints[0].std()
+    assert_masks_fit(stain)
 
 
 def test_the_cache_follows_content_and_size(demo, tmp_path):

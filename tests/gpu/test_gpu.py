@@ -10,17 +10,22 @@ import cervai
 from cervai import hardware
 from cervai.config.settings import Training
 from cervai.data.loading.datamodules import AnyDataModule
-from cervai.tasks.classification import ClassificationTask
-from cervai.tasks.gan import GANTask, disturb
-from cervai.tasks.segmentation import SegmentationTask
+from cervai.models.classifier import Classifier
+from cervai.models.gan import Discriminator, Generator, NoiseEncoder
+from cervai.models.segmenter import Segmenter
+from cervai.tasks import ClassificationTask, GANTask, SegmentationTask
+from cervai.tasks.gan import disturb
+from cervai.training import callbacks, graphs
 from cervai.training import fit as training
 from tests.helpers import in_new_process, pipeline, pipeline_arguments, table
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 TASKS = {
-    "classifier": lambda: ClassificationTask(list("abc"), 64, ["test_vit"], pretrained=False),
-    "segmenter": lambda: SegmentationTask(2, "unet", "tu-test_resnet", 8, False),
-    "gan": lambda: GANTask(list("abc"), 64, 2, width=4, discriminator_width=8),
+    "classifier": lambda: ClassificationTask(Classifier(3, ["test_vit"], 64, pretrained=False)),
+    "segmenter": lambda: SegmentationTask(Segmenter(2, "unet", "tu-test_resnet", 8, False)),
+    "gan": lambda: GANTask(
+        Generator(3, 64, 4, 2), Discriminator(3, 64, 8, 2), NoiseEncoder(64, 2), regions=2
+    ),
 }
 
 
@@ -41,9 +46,9 @@ def fitted(make, data, checkpoint, epochs=10, report=lambda _: None):
 def test_a_graph_trains_as_plain_steps_do(name, data, tmp_path, monkeypatch):
     replays, replay = [], torch.cuda.CUDAGraph.replay
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: replays.append(replay(g)))
-    task, graphed = fitted(TASKS[name], data, tmp_path / "a.ckpt")
+    _, graphed = fitted(TASKS[name], data, tmp_path / "a.ckpt")
     assert len(replays) > 30
-    monkeypatch.setattr(type(task), "capture_steps", lambda _: None)
+    monkeypatch.setattr(training, "accelerators", lambda *_: [])
     _, stepped = fitted(TASKS[name], data, tmp_path / "b.ckpt")
     assert np.allclose(
         graphed.mean(axis=0), stepped.mean(axis=0), rtol=0.3 if name == "gan" else 0.03
@@ -68,7 +73,7 @@ def test_a_checkpoint_moves_between_devices_and_precisions(name, data, tmp_path,
         if len(history) % 2 == 0 and len(history) < 10:
             raise ZeroDivisionError
 
-    monkeypatch.setattr(training, "SAVING_SHARE", 10**9)
+    monkeypatch.setattr(callbacks, "SAVING_SHARE", 10**9)
     _, whole = fitted(TASKS[name], data, tmp_path / "whole.ckpt")
     for gpu, precision in [(1, "bf16-mixed"), (1, "16-mixed"), (1, "bf16-mixed"), (0, "32-true")]:
         with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
@@ -92,7 +97,7 @@ def test_a_network_that_waits_for_the_gpu_trains_without_a_graph(data, tmp_path,
 
 @pytest.mark.skipif(not hardware.can_compile(), reason="needs gcc")
 def test_a_long_fit_is_compiled_and_goes_on_learning(data, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(training, "WORTH_COMPILING", 0)
+    monkeypatch.setattr(graphs, "WORTH_COMPILING", 0)
     _, losses = fitted(TASKS["segmenter"], data, tmp_path / "a.ckpt")
     assert "Compiling" in capsys.readouterr().out
     assert losses[-1] < losses[2] < losses[0]

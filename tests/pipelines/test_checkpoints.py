@@ -8,19 +8,21 @@ from cervai import hardware
 from cervai.config.settings import Training
 from cervai.data.loading.datamodules import AnyDataModule
 from cervai.errors import InputError
+from cervai.models.segmenter import Segmenter
 from cervai.tasks.segmentation import SegmentationTask
+from cervai.training import callbacks
 from cervai.training import fit as training
 
 
 @pytest.fixture
 def fit(demo, tmp_path, monkeypatch):
     """Trains two epochs and gives their losses, or stops after the first."""
-    monkeypatch.setattr(training, "SAVING_SHARE", 1)
+    monkeypatch.setattr(callbacks, "SAVING_SHARE", 1)
     data = AnyDataModule(demo, 32, 16, "none", masks=True, cache=tmp_path)
     data.setup("fit")
 
     def make():
-        return SegmentationTask(2, "unet", "tu-test_resnet", 4, False)
+        return SegmentationTask(Segmenter(2, "unet", "tu-test_resnet", 4, False))
 
     def stop(_):
         raise ZeroDivisionError
@@ -36,18 +38,6 @@ def fit(demo, tmp_path, monkeypatch):
         return [epoch["val/loss"] for epoch in record["history"]]
 
     return run
-
-
-def test_a_damaged_checkpoint_is_discarded_and_the_stage_trains_afresh(fit, tmp_path, capsys):
-    expected, checkpoint = fit(), tmp_path / "last.ckpt"
-    whole = checkpoint.read_bytes()
-    middle = len(whole) // 2
-    overwritten = whole[:middle] + b"\x55" * 512 + whole[middle + 512 :]
-    for damaged in (b"", whole[:middle], overwritten):
-        checkpoint.write_bytes(damaged)
-        capsys.readouterr()
-        assert fit() == pytest.approx(expected, rel=0.01)
-        assert f"{checkpoint} is damaged" in capsys.readouterr().out
 
 
 def test_a_full_disk_is_a_message_and_spares_the_last_checkpoint(

@@ -132,7 +132,7 @@ import os, sys
 
 if os.environ.get("RANK") == "1" or sys.orig_argv[-3:-1] == ["1", "2"]:
     from cervai.errors import InputError
-    from cervai.training.fit import Epochs
+    from cervai.training.callbacks import Epochs
 
     def fail(*_, **__):
         {fault}

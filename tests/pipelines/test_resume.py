@@ -6,7 +6,7 @@ from tests.helpers import in_new_process, pipeline, pipeline_arguments
 KILLED_RUN = """
 import os, signal, sys
 from cervai.cli.main import main
-from cervai.training.fit import Display
+from cervai.training.callbacks import Display
 
 def die(self, trainer, task, *rest):
     if type(task).__name__ == sys.argv[1] and trainer.current_epoch == 1:
