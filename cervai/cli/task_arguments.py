@@ -16,6 +16,7 @@ from cervai import data, tasks
 from cervai.components import import_object
 from cervai.config.recipes import EXPERIMENTS, find_recipe
 from cervai.errors import InputError
+from cervai.tasks.base import Task
 
 # What a task has until other parts are named.
 USUAL_PARTS: dict[Any, dict[str, Any]] = {
@@ -84,6 +85,16 @@ def _named(class_path: str, package: Any) -> Any:
     return import_object(class_path) if "." in class_path else getattr(package, class_path, None)
 
 
+def derives(kind: Any, base: type) -> bool:
+    return isinstance(kind, type) and issubclass(kind, base)
+
+
+def _network(written: Any) -> Any:
+    name = dict(dotted(written)).get("")
+    usual = (str(path) for parts in USUAL_PARTS.values() for path in parts.values())
+    return name and _named(next((path for path in usual if path.endswith(f".{name}")), name), None)
+
+
 @dataclass
 class Arguments:
     """`words` are for LightningCLI. The rest is what they name, once all have been added."""
@@ -92,7 +103,7 @@ class Arguments:
     words: list[str] = field(default_factory=list)
     task: Any = None
     data: Any = None
-    networks: dict[str, str] = field(default_factory=dict)
+    networks: dict[str, Any] = field(default_factory=dict)
 
     def add(self, flag: str, value: str) -> None:
         section, _, key = flag.removeprefix("--").replace(".init_args.", ".").partition(".")
@@ -107,8 +118,8 @@ class Arguments:
 
     def _add_to_model(self, key: str, value: Any) -> None:
         for full, given in in_full(self.task, key, value).items():
-            if full in NETWORKS:
-                self.networks[full] = dict(dotted(_read(str(given)))).get("")  # type: ignore[assignment]
+            if full in NETWORKS and derives(self.task, Task):
+                self.networks[full] = _network(_read(str(given)))
             text = given if isinstance(given, str) else json.dumps(given)
             self.words.append(f"--model.{full}={text}")
 
@@ -126,8 +137,9 @@ class Arguments:
                 self._add_to_model(key, part)
             if self.averages_maps and task is tasks.ClassificationTask:
                 self._add_to_model("pooling", "mean")
-        if self.task is tasks.GANTask or "network" in given:
-            self.networks |= {name: given[name] for name in NETWORKS if name in given}
+        for name in given.keys() & {*NETWORKS} if derives(self.task, Task) else ():
+            if in_full(self.task, name, None) == {name: None}:  # A segmenter's encoder is a name.
+                self.networks[name] = _network(given[name])
 
     def _add_config(self, source: Path | str) -> None:
         config = _read(source) if isinstance(source, str) else _read(source.read_text("utf-8"))

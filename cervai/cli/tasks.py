@@ -12,22 +12,18 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from cervai import hardware
-from cervai.cli.task_arguments import Arguments, dotted, in_full, pairs
+from cervai.cli.task_arguments import Arguments, derives, dotted, in_full, pairs
 from cervai.commands.fit import save_fitted
 from cervai.components import Component, import_object, users_code
 from cervai.console import say
 from cervai.data.loading.datamodules import AnyDataModule
 from cervai.errors import InputError
-from cervai.tasks import ClassificationTask, FindingTask, SegmentationTask
+from cervai.tasks import FindingTask, SegmentationTask
 from cervai.tasks.base import OBJECTS, SupervisedTask, Task
 from cervai.training.process_group import SharedBatchNorm
 
 # They say where training starts, or how it is scored, and not what the weights mean.
 FREE_KEYS = ("pretrained", "weights", "abnormal", "metrics")
-
-
-def _is(kind: Any, base: type) -> bool:
-    return isinstance(kind, type) and issubclass(kind, base)
 
 
 def _default(owner: Any, name: str, otherwise: Any = None) -> Any:
@@ -62,8 +58,8 @@ def _load_if_alike(model: LightningModule, checkpoint: dict[str, Any]) -> None:
 
 class TaskCLI(LightningCLI):
     def __init__(self, given: Arguments, **options: Any) -> None:
-        self.given, self.is_task = given, _is(given.task, Task)
-        self.has_cells = _is(given.data, AnyDataModule)
+        self.given, self.is_task = given, derives(given.task, Task)
+        self.has_cells = derives(given.data, AnyDataModule)
         super().__init__(
             LightningModule,
             AnyDataModule if given.data is AnyDataModule else None,
@@ -83,26 +79,32 @@ class TaskCLI(LightningCLI):
         if not (self.is_task and self.has_cells):
             return
 
-        def link(source: str, target: str, compute: Any = None) -> None:
-            parser.link_arguments(
-                f"data.{source}", f"model.init_args.{target}", compute, "instantiate"
-            )
+        def link(owner: Any, prefix: str, sources: dict[str, tuple[str, Any]]) -> None:
+            for name in sorted(sources.keys() & inspect.signature(owner).parameters.keys()):
+                source, compute = sources[name]
+                target = f"model.init_args.{prefix}{name}"
+                parser.link_arguments(f"data.{source}", target, compute, "instantiate")
 
-        for name in ("classes", "abnormal", "regions"):
-            link(name, name)
-        for part, class_path in self.given.networks.items():
-            if not class_path:
-                continue
-            if class_path.startswith("cervai.") or "." not in class_path:
-                link("classes", f"{part}.init_args.classes", len)
-                link("regions", f"{part}.init_args.regions")
-                link("size", f"{part}.init_args.size")
-            elif _is(self.given.task, ClassificationTask):
-                link("classes", f"{part}.init_args.num_classes", len)
-            elif _is(self.given.task, SegmentationTask):
-                link("regions", f"{part}.init_args.num_classes")
-            elif _is(self.given.task, FindingTask):
-                link("size", f"{part}.init_args.num_classes", lambda _: 1)
+        task = self.given.task
+        link(task, "", {name: (name, None) for name in ("classes", "abnormal", "regions")})
+        of_ours = {
+            "classes": ("classes", len),
+            "regions": ("regions", None),
+            "size": ("size", None),
+        }
+        outputs: tuple[str, Any] = ("classes", (lambda _: 1) if derives(task, FindingTask) else len)
+        if derives(task, SegmentationTask):
+            outputs = ("regions", None)
+        for part, network in self.given.networks.items():
+            if network is not None:
+                ours = network.__module__.startswith("cervai.")
+                link(network, f"{part}.init_args.", of_ours if ours else {"num_classes": outputs})
+
+    def _dump_config(self) -> None:
+        """Lightning writes linked values into init_args, which is absent if they are its all."""
+        super()._dump_config()
+        for part in self.given.networks if self.is_task else ():
+            (self.config_dump["model"]["init_args"].get(part) or {}).setdefault("init_args", {})
 
     def _parse_ckpt_path(self) -> None:
         """Lightning would let a checkpoint's values beat the flags. A mismatch is refused."""

@@ -77,6 +77,10 @@ class Net(nn.Module):
     def forward(self, images):
         return self.head(self.conv(images).view(len(images), -1))
 
+class Bare(Net):
+    def __init__(self, num_classes):
+        super().__init__(num_classes)
+
 class Loss(nn.Module):
     def forward(self, logits, targets):
         return nn.functional.cross_entropy(logits, targets)
@@ -118,6 +122,7 @@ def test_own_parts_train_and_the_best_weights_are_handed_over(demo, tmp_path, ha
     assert cervai(*scoring) == 0
     refused(cervai(*scoring, "--model.network.width", 3), "network.width 2", "3")
     refused(cervai(*scoring, "--model.loss", "focal"), "loss my_parts.Loss", "Focal")
+    assert cervai("fit", "--config", "classification", "--model.network=my_parts.Bare", *data) == 0
 
 
 def test_any_lightning_module_fits_on_any_datamodule(tmp_path, handed_over, refused):

@@ -60,7 +60,7 @@ def test_the_monitor_chooses_the_epoch_and_ends_the_patience(stage, monitor, bes
 
 def test_an_unknown_monitor_is_refused_when_the_task_is_built():
     settings = SETTINGS.classifier.model_copy(update={"monitor": "dice"})
-    with pytest.raises(InputError, match="'dice'. Choose from: loss, accuracy, auroc, macro_f1"):
+    with pytest.raises(InputError, match=r"'dice'. Choose from: loss, accuracy, auroc, macro_f1"):
         classification_task(settings, ["a", "b"], ["test_resnet"])
 
 
@@ -74,7 +74,7 @@ def test_lightnings_callbacks_start_each_stage_afresh(stage, capsys):
         assert "lr-AdamW" in history[-1] and "state_dict" in torch.load(saver.best_model_path)
         paths.add(saver.dirpath)
     assert len(paths) == 2
-    with pytest.raises(InputError, match="monitor is 'val_loss'. Choose from: .*val/loss"):
+    with pytest.raises(InputError, match=r"monitor is 'val_loss'. Choose from: .*val/loss"):
         stage("c", lightnings.EarlyStopping("val_loss"))
     assert len(stage("GAN", *own)[1]["history"]) == 2
     assert "GAN: has no val/loss, so EarlyStopping is left out" in capsys.readouterr().out

@@ -105,7 +105,7 @@ class BaseDataModule(LightningDataModule):
         dataset = self.training_set()
         place = self._place(min(self.batch_size, len(dataset)), 2, "A training batch")
         draws = EpochSampler(dataset, self.batch_size, self._next_epoch, self.balanced, *place)
-        return CellLoader(dataset, draws.share, sampler=draws)
+        return CellLoader(dataset, batch_size=draws.share, sampler=draws)
 
     def val_dataloader(self) -> CellLoader:
         return self._scoring_loader("val")
@@ -120,7 +120,7 @@ class BaseDataModule(LightningDataModule):
     def _scoring_loader(self, role: str) -> CellLoader:
         dataset = self._dataset(role)
         draws = Sampler(len(dataset), *self._place(len(dataset), 1, f"The {role} set"))
-        return CellLoader(dataset, self.batch_size, sampler=draws)
+        return CellLoader(dataset, batch_size=self.batch_size, sampler=draws)
 
     def _place(self, samples: int, fewest: int, what: str) -> tuple[int, int]:
         if self._running is None or self._running.world_size == 1:
