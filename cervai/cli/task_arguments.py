@@ -121,6 +121,9 @@ class Arguments:
             if full in NETWORKS and derives(self.task, Task):
                 self.networks[full] = _network(_read(str(given)))
             text = given if isinstance(given, str) else json.dumps(given)
+            if text == "null" and full.count(".") == 1:  # jsonargparse would make it "None".
+                full, name = full.split(".")
+                text = json.dumps({"init_args": {name: None}})
             self.words.append(f"--model.{full}={text}")
 
     def _notice(self, section: str, value: Any) -> None:

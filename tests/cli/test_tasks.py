@@ -116,7 +116,7 @@ def test_own_parts_train_and_the_best_weights_are_handed_over(demo, tmp_path, ha
     assert task.network.head.weight.shape == (3, 32)
     assert torch.equal(task.network.head.weight, checkpoint["state_dict"]["network.head.weight"])
     assert checkpoint["optimizer_states"][0]["param_groups"][0]["lr"] == 0.03
-    again = tasks.ClassificationTask.load_from_checkpoint(best)
+    again = type(task).load_from_checkpoint(best)
     assert torch.equal(again.network.head.weight, task.network.head.weight)
     scoring = ["test", "--config", saved, "--ckpt_path", best]
     assert cervai(*scoring) == 0
