@@ -24,7 +24,10 @@ USUAL_PARTS: dict[Any, dict[str, Any]] = {
         "network": "cervai.models.classifier.Classifier",
         "loss": "cervai.tasks.losses.CrossEntropy",
     },
-    tasks.SegmentationTask: {"network": "cervai.models.segmenter.Segmenter"},
+    tasks.SegmentationTask: {
+        "network": "cervai.models.segmenter.Segmenter",
+        "loss": "cervai.tasks.losses.DiceBCE",
+    },
     tasks.FindingTask: {"network": "cervai.models.finder.FinderNetwork"},
     tasks.GANTask: {
         "generator": "cervai.models.gan.Generator",

@@ -45,7 +45,8 @@ def _load_if_alike(model: LightningModule, checkpoint: dict[str, Any]) -> None:
         part, _, name = key.rpartition(".")
         if key.startswith("_") or {name, key.partition(".")[0]} & {*FREE_KEYS}:
             continue
-        if key not in saved and saved and (not part or part in given):  # It was at its default.
+        described = not part or (part in given and name not in ("regions", "size"))
+        if key not in saved and saved and described:  # It was at its default.
             default = _default(import_object(given[part]) if part else type(model), name, value)
             saved |= dotted(default, key) if part or name not in OBJECTS else {}
         if saved.get(key, value) != value:
@@ -76,7 +77,9 @@ class TaskCLI(LightningCLI):
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         """What the data knows, neither a task nor its networks need to be told."""
-        if not (self.is_task and self.has_cells):
+        # jsonargparse cannot link values into a task whose network comes from a function.
+        by_function = any(map(inspect.isfunction, self.given.networks.values()))
+        if by_function or not (self.is_task and self.has_cells):
             return
 
         def link(owner: Any, prefix: str, sources: dict[str, tuple[str, Any]]) -> None:
@@ -148,7 +151,9 @@ class TaskCLI(LightningCLI):
 
     def after_fit(self) -> None:
         trainer, folder = self.trainer, self.trainer.log_dir  # Every process must ask for it.
-        makes_model = isinstance(self.model, SupervisedTask) and not trainer.fast_dev_run
+        makes_model = (
+            isinstance(self.model, SupervisedTask) and not self.config.fit.trainer.fast_dev_run
+        )
         if not (makes_model and trainer.is_global_zero and folder):
             return
         if not self.has_cells:

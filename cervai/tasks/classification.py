@@ -140,7 +140,7 @@ class ClassificationTask(SupervisedTask):
         labels, loss = batch["label"], self.loss
         # A loss that gives only its mean needs one share for the whole batch.
         by_row = type(loss) in self.named_losses.values()
-        measure = loss.rows if by_row else self.loss_of  # type: ignore[union-attr]
+        measure = loss.rows if by_row else self.loss_of  # type: ignore[attr-defined]
         # Squared, so that most images stay nearly themselves.
         shares = self.mixup * torch.rand(len(labels) if by_row else 1, device=labels.device) ** 2
         logits = self.logits(batch, shares)

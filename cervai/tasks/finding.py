@@ -44,4 +44,5 @@ class FindingTask(SupervisedTask):
             raise InputError("The finder learns from tiles of fields. Use TileDataModule.")
 
     def targets(self, batch: Batch, logits: Tensor) -> Tensor:
-        return functional.adaptive_avg_pool2d(batch["mask"][:, None] / 255, logits.shape[2:])
+        height, width = logits.shape[2:]
+        return functional.adaptive_avg_pool2d(batch["mask"][:, None] / 255, (height, width))

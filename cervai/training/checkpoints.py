@@ -37,7 +37,7 @@ def resumable(checkpoint: Path) -> bool:
     """The Store has removed a damaged one. A callback's state may hold NumPy's values."""
     if not checkpoint.exists():
         return False
-    makers = [value.__reduce__()[0] for value in (np.zeros(1), np.float64())]
+    makers: list[Any] = [value.__reduce__()[0] for value in (np.zeros(1), np.float64())]
     kinds: list[Any] = [np.ndarray, np.dtype, *(getattr(np.dtypes, n) for n in np.dtypes.__all__)]
     torch.serialization.add_safe_globals(makers + kinds)
     try:

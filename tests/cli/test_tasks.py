@@ -52,8 +52,23 @@ def test_each_task_fits_alone_and_is_tested_from_its_checkpoint(
     resumed = ["--config", saved, "--ckpt_path", checkpoint, "--model.learning_rate", 0.5]
     refused(cervai("fit", *resumed), "learning_rate", "0.5")
     other_size = ["--config", saved, "--ckpt_path", checkpoint, "--data.size", 32]
-    if task != "segmentation":  # Which takes any size.
-        refused(cervai("test", *other_size), "size 64", "32")
+    refused(cervai("test", *other_size), "size 64", "32")
+
+
+@pytest.mark.parametrize(
+    ("task", "flat"),
+    [
+        ("segmentation", {"architecture": "improved_unet", "width": 2, "loss": "dice_bce"}),
+        ("gan", {"width": 2, "discriminator_width": 4, "residual": True}),
+    ],
+)
+def test_a_checkpoint_with_flat_keys_agrees_with_the_flags_that_made_it(task, flat, demo, tmp_path):
+    flags = ["--config", task, "--data.path", demo, "--data.size", 32, *SMALL[task]]
+    assert cervai("fit", *flags, "--trainer.max_epochs", 1) == 0
+    _, path = stored(tmp_path)
+    linked = {"classes": ["NILM", "LSIL", "HSIL"], "size": 32, "regions": 2}
+    torch.save(torch.load(path) | {"hyper_parameters": flat | linked}, path)
+    assert cervai("test", *flags, "--ckpt_path", path) == 0
 
 
 def test_bad_data_is_a_message(demo, refused):

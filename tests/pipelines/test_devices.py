@@ -75,6 +75,7 @@ def test_cervai_test_gives_the_same_scores_on_two_devices(odd, tmp_path, monkeyp
     monkeypatch.chdir(tmp_path)
     small = ["--model.architecture", "improved_unet", "--model.width", 2, "--data.size", 64]
     small += ["--trainer.max_epochs", 1, "--trainer.precision", "32-true"]
+    small += ["--trainer.logger", "CSVLogger", "--trainer.logger.save_dir", "runs"]
     assert cervai("fit", "--config", "segmentation", "--data.path", odd, *small) == 0
     [saved], checkpoint = tmp_path.rglob("config.yaml"), min(tmp_path.rglob("*.ckpt"))
     scoring = ["test", "--config", saved, "--ckpt_path", checkpoint]

@@ -155,6 +155,7 @@ class AnyDataModule(BaseDataModule):
     """
 
     reader: ClassVar[Reader | None] = None
+    scale_names: ClassVar[tuple[str, ...]] = ("size",)  # A checkpoint must agree on them.
 
     def __init__(
         self,
@@ -232,9 +233,16 @@ class AnyDataModule(BaseDataModule):
         return set(self.split.part(self.split.folds[0], role).rows["digest"])
 
     def state_dict(self) -> dict[str, Any]:
-        return {role: sorted(self._digests(role)) for role in ("train", "val")}
+        digests = {role: sorted(self._digests(role)) for role in ("train", "val")}
+        return digests | {name: getattr(self, name) for name in self.scale_names}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        for name in self.scale_names:
+            if state_dict.get(name, given := getattr(self, name)) != given:
+                raise InputError(
+                    f"The checkpoint was made with {name} {state_dict[name]}, but the data has "
+                    f"{given}. Use the config.yaml that was saved with it."
+                )
         trained, validated = set(state_dict["train"]), set(state_dict["val"])
         if self._digests("test") & (trained | validated) or self._digests("val") & trained:
             raise InputError(
@@ -262,6 +270,8 @@ class TileDataModule(AnyDataModule):
         size: The side of a tile.
         zoom: The size at which fields are seen.
     """
+
+    scale_names = ("size", "zoom")
 
     def __init__(
         self, path: Path | str | None = None, size: int = 160, zoom: float = 0.5, **more: Any
