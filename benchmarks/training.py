@@ -58,8 +58,9 @@ def _task(name: str, settings: Any, classes: list[str]) -> Any:
         return gan_task(settings, classes, 2)
     if name == "segmenter":
         return segmentation_task(settings, 2)
-    task = classification_task(settings, classes, settings.members[0])
     # Random weights need no download, but should be frozen where pretrained ones are.
+    whole = settings.model_copy(update={"tuned_blocks": None})
+    task = classification_task(whole, classes, settings.members[0])
     for backbone in task.network.backbones if settings.tuned_blocks else ():
         backbone.freeze_before_last(settings.tuned_blocks)
     return task

@@ -16,7 +16,7 @@ from cervai.config.recipes import load_settings
 from cervai.data import AnyDataModule
 from cervai.errors import InputError
 from cervai.tasks import ClassificationTask
-from cervai.training import callbacks
+from cervai.training import callbacks, graphs
 from cervai.training.build_tasks import classification_task, gan_task
 from cervai.training.fit import fit
 from cervai.training.loggers import loggers_for
@@ -117,6 +117,22 @@ def test_a_stage_with_callbacks_resumes_to_the_same_weights(stage, capsys, kind,
     resumed, _ = stage("broken", counter, stopper)
     assert counter.epochs == [0, 1, 2, 3] and said in capsys.readouterr().out
     assert torch.equal(resumed.network[3].weight, whole.network[3].weight)
+
+
+def test_a_graphs_step_is_lightnings_and_gives_way_to_a_users_callback(stage, monkeypatch):
+    made = []
+
+    def accelerators(task, _):
+        made.append(graphs.Graphed(task))
+        return made
+
+    monkeypatch.setattr("cervai.hardware.training_precision", lambda: "bf16-mixed")
+    monkeypatch.setattr("cervai.training.fit.accelerators", accelerators)
+    monkeypatch.setattr(graphs, "CapturedStep", lambda step, _: step)
+    ordinary, _ = stage("a", Counter(), epochs=2)
+    assert not made
+    graphed, _ = stage("b", epochs=2)
+    assert made and torch.allclose(graphed.network[3].weight, ordinary.network[3].weight, atol=1e-3)
 
 
 def test_loggers_keep_the_stages_apart(stage, tmp_path):
