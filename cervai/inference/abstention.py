@@ -16,6 +16,9 @@ DIRECTIONS = 64
 # The shares of familiar images that each test marks.
 UNLIKE_SHARE, CLOSE_SHARE, UNUSUAL_SHARE = 0.01, 0.02, 0.1
 WIDEST_MARGIN = 0.5
+# A limit from a few validation groups is often too tight for the next ones.
+FEATURE_SLACK = 1.2
+ODD_SIZE = 2.5  # Standard deviations.
 # A batch has shifted if it has this many times its due of unusual images, and not by chance.
 EXCESS, CHANCE = 5, 1e-4
 
@@ -86,9 +89,16 @@ class AppearanceGaussian:
         ]
         return cls(centres, whitening, np.array(bounds))
 
+    def _offsets(self, evidence: Evidence) -> np.ndarray:
+        return evidence.appearance - self.centres[evidence.probabilities.argmax(axis=1)]
+
     def distances(self, evidence: Evidence) -> np.ndarray:
-        centres = self.centres[evidence.probabilities.argmax(axis=1)]
-        return np.linalg.norm((evidence.appearance - centres) @ self.whitening, axis=1)
+        return np.linalg.norm(self._offsets(evidence) @ self.whitening, axis=1)
+
+    def oddly_sized(self, evidence: Evidence) -> np.ndarray:
+        """Size alone, which the distance over all values dilutes."""
+        variance = np.linalg.inv(self.whitening @ self.whitening.T)[-1, -1]
+        return np.abs(self._offsets(evidence)[:, -1]) > ODD_SIZE * np.sqrt(variance)
 
 
 @dataclass(frozen=True)
@@ -106,18 +116,19 @@ class Abstention:
     def fit(cls, train: Evidence, val: Evidence, val_margins: np.ndarray) -> "Abstention":
         features = FeatureGaussian.fit(train.features)
         limits = [
-            _limit(features.distances(val.features), UNLIKE_SHARE),
+            FEATURE_SLACK * _limit(features.distances(val.features), UNLIKE_SHARE),
             min(WIDEST_MARGIN, _limit(val_margins, 1 - CLOSE_SHARE)),
         ]
         return cls(features, np.array(limits), AppearanceGaussian.fit(train, val))
 
-    def strangeness(self, evidence: Evidence) -> tuple[np.ndarray, np.ndarray]:
+    def strangeness(self, evidence: Evidence, normal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which images are unlike the training data, and which are unusual: a milder test."""
         unlike = self.features.distances(evidence.features) > self.limits[0]
         if self.appearance is None:
             return unlike, unlike
         distances, (unusual, furthest) = self.appearance.distances(evidence), self.appearance.bounds
-        return unlike | (distances > furthest), unlike | (distances > unusual)
+        odd = normal & self.appearance.oddly_sized(evidence)  # A shrunken nucleus looks normal.
+        return unlike | odd | (distances > furthest), unlike | (distances > unusual)
 
     def has_shifted(self, unusual: np.ndarray) -> bool:
         """Whether a batch comes from another scale, stain or camera. One image may not show it."""

@@ -110,7 +110,7 @@ class Calibration:
         unlike = unusual = evidence.empty
         tests = {DISPUTED: disputed, UNCHECKED: normal & self.abnormal.any()}
         if self.abstention:
-            unlike, unusual = self.abstention.strangeness(evidence)
+            unlike, unusual = self.abstention.strangeness(evidence, normal)
             close = margins(probabilities, self.abnormal) < self.abstention.limits[1]
             tests = {CLOSE: close, DISPUTED: disputed}
         review = np.select([unlike | evidence.empty, *tests.values()], [UNLIKE, *tests], "")

@@ -53,9 +53,19 @@ def test_a_batch_shows_a_shift_that_most_of_its_images_do_not(seed):
         home = calibration.answers(evidence(random, size))
         assert not calibration.abstention.has_shifted(home.unusual)
     batch = evidence(random, 100)
-    away = calibration.answers(batch._replace(appearance=batch.appearance + 3.3 * np.eye(13)[12]))
+    away = calibration.answers(batch._replace(appearance=batch.appearance + 3.3 * np.eye(13)[0]))
     assert np.mean(np.array(away.review) == UNLIKE) < 0.5
     assert calibration.abstention.has_shifted(away.unusual)
+
+
+def test_a_normal_answer_on_an_image_of_an_odd_size_is_marked():
+    random = np.random.default_rng(0)
+    calibration, rows = fitted(random), evidence(random, 200)
+    rows.appearance[:, :-1] *= 0.5
+    rows.appearance[:, -1] = -3.2
+    answers = calibration.answers(rows)
+    unlike = np.array(answers.review) == UNLIKE
+    assert unlike[answers.decision == 0].all() and unlike[answers.decision == 1].mean() < 0.1
 
 
 def test_measurements_never_talk_the_network_down_in_silence():
