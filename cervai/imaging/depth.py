@@ -30,12 +30,9 @@ def white_level(pixels: np.ndarray, stated_bits: int | None = None) -> float:
         # Floats of up to 2 are no 8-bit picture, which would be black.
         whites.insert(0, 1)
         brightest = 1 if brightest <= 2 else brightest
-    elif stated_bits and stated_bits < 16 and brightest < 2**stated_bits:
-        whites = [2**stated_bits - 1]
-    elif stated_bits and brightest >= 2**12:
-        # The bits are shifted to the top, or all 16 count. Converters state 16 by default,
-        # which is not believed of a picture that it would leave black.
-        whites = [2**16 - 1]
+    elif stated_bits and stated_bits < 16:  # Converters state 16 whatever the camera gave.
+        # Values beyond the stated depth are shifted to the top.
+        whites = [2**stated_bits - 1] if brightest < 2**stated_bits else [2**12 - 1, 2**16 - 1]
     white = next((white for white in whites if brightest <= white * OVERSHOOT), None)
     if white is None or darkest < white * (1 - OVERSHOOT):
         raise InputError("its values are not within 0 to 65535. Export it with 8 or 16 bits.")

@@ -27,6 +27,8 @@ _HERLEV_OUTSIDE = {0, 128, COLOUR | 0xFF0000}
 _VOID = {255, COLOUR | 0xE0E0C0}
 # A code lies within another if they share this much of its border. Cells that touch share less.
 ENCLOSED = 0.6
+# A nucleus at the edge of its cell still shares this much.
+CLASPED = 0.25
 # Mean widths in pixels: of specks and strokes, of a rim too thin for cytoplasm, of a void border.
 STROKE, RIM, VOID_BORDER = 2.2, 3.5, 9
 
@@ -36,7 +38,8 @@ class MaskCensus:
     """Where each code lies, summed over a dataset's masks: enough to tell what it marks.
 
     `area` and `frame` sum shares of a mask, so that a large one counts no more than a small one.
-    `nested` counts the masks in which the second of two codes lies within the first.
+    `nested` counts the masks in which the second of two codes lies within the first, and
+    `clasped` those in which one code lies partly within another.
     """
 
     area: Counter[int] = field(default_factory=Counter)
@@ -44,6 +47,7 @@ class MaskCensus:
     pixels: Counter[int] = field(default_factory=Counter)
     border: Counter[int] = field(default_factory=Counter)
     nested: Counter[tuple[int, int]] = field(default_factory=Counter)
+    clasped: int = 0
     with_several_codes: int = 0
     like_instances: int = 0
 
@@ -59,12 +63,14 @@ class MaskCensus:
         self.border.update(border)
         if (marked := len(pixels.keys() - {0})) < 2:
             return
-        nested = [
-            (outer, inner)
+        shared = {
+            (outer, inner): length / border[inner]
             for (inner, outer), length in contacts.items()
-            if inner and outer and length > ENCLOSED * border[inner]
-        ]
+            if inner and outer
+        }
+        nested = [pair for pair, share in shared.items() if share > ENCLOSED]
         self.nested.update(nested)
+        self.clasped += max(shared.values(), default=0) > CLASPED
         self.with_several_codes += 1
         # In a crowd, the odd cell lies within another or is cut in two by it.
         self.like_instances += len(nested) < marked / 5 and label(codes).max() < 1.5 * marked
@@ -113,10 +119,14 @@ class MaskCensus:
                 return None
             if len(marked) == 1:
                 return (tuple(marked),) if black_is_outside else None
+        if len(marked) == 2 and self.clasped > self.with_several_codes / 2:
+            legend = self._nested_pair(*marked)
+            # Without any 0, as ilastik exports them, 1 is the glass.
+            is_labelled = legend == LABEL_LEGEND and self.area[0]
+            return legend if black_is_outside or is_labelled else None
         if black_is_outside and not void and self.like_instances >= 0.8 * self.with_several_codes:
             return ((ANY,),) if self._width(*marked) > STROKE else None
-        legend = self._nested_pair(*marked) if len(marked) == 2 else None
-        return legend if black_is_outside or legend == LABEL_LEGEND else None
+        return None
 
     def _void(self, marked: set[int]) -> int | None:
         """255 is an ordinary label beside 128, in a run of instances, or as the nucleus."""
@@ -130,9 +140,10 @@ class MaskCensus:
     def _nested_pair(self, first: int, second: int) -> Legend | None:
         outer, inner = max((first, second), (second, first), key=lambda pair: self.nested[pair])
         enclosed = self.nested[outer, inner] > self.with_several_codes / 2
-        if enclosed and self._width(outer) > RIM and self._width(inner) > STROKE:
-            return ((outer,), (inner,))
-        return None
+        legend = (outer,), (inner,)
+        # Under the usual labels, a thin rim is the cytoplasm of a high-grade cell.
+        is_wide = self._width(outer) > RIM or legend == LABEL_LEGEND
+        return legend if enclosed and is_wide and self._width(inner) > STROKE else None
 
 
 def _names(codes: Iterable[int]) -> str:

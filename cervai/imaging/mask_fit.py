@@ -35,9 +35,13 @@ def look_of(image: np.ndarray) -> Look:
     marked = sample.any(axis=-1)
     if not marked.any():
         return "flat"
-    if marked.mean() < 0.8 and (same[marked].mean() > FLAT or _is_noisy_mask(sample)):
-        return "labels"
     colours = sample.astype(np.int32) @ [1 << 16, 1 << 8, 1]
+    # Overexposed glass within an eyepiece's black circle is flat too, but its cells are not.
+    stained = np.ptp(sample, axis=-1) > NOISE
+    has_cells = len(np.unique(colours[stained])) > FEW_COLOURS and same[stained].mean() < 0.5
+    is_patchy = same[marked].mean() > FLAT and not has_cells
+    if marked.mean() < 0.8 and (is_patchy or _is_noisy_mask(sample)):
+        return "labels"
     found, counts = np.unique(colours, return_counts=True)
     # Blank glass has a few colours too, but they hardly differ, or only in specks.
     if len(found) > FEW_COLOURS or np.ptp(sample, axis=(0, 1)).max() <= 3 * NOISE < sample.max():

@@ -8,12 +8,13 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image, ImageColor, ImageOps, JpegImagePlugin, TiffImagePlugin
+from PIL import Image, ImageColor, ImageOps, JpegImagePlugin
 from scipy import ndimage
 from skimage.draw import polygon
 
 from cervai.errors import InputError
-from cervai.imaging.reading import opened
+from cervai.imaging.formats.opening import is_tiff
+from cervai.imaging.formats.plain import opened
 
 Legend = tuple[tuple[int, ...], ...]
 
@@ -24,7 +25,6 @@ HERLEV_LEGEND: Legend = ((COLOUR | 0x000080,), (COLOUR | 0x0000FF,))
 HERLEV_INSIDE = frozenset(code for (code,) in HERLEV_LEGEND)
 LABEL_LEGEND: Legend = ((1,), (2,))
 _INVERTED_GREYS = np.repeat(np.arange(255, -1, -1), 3).tolist()
-_MIN_IS_WHITE = 0
 # Ringing and blur are told from a region by this share of the mask's contrast.
 _NOISE = 0.06
 # Wider than a JPEG block, so that no ringing fills it.
@@ -68,28 +68,37 @@ def name_code(code: int) -> str:
 
 
 def read_codes(path: Path) -> np.ndarray:
-    with opened(path) as stored:
-        codes = _codes_of(ImageOps.exif_transpose(stored))
-        if _shown_inverted(stored):
-            codes = 255 - codes
-        if isinstance(stored, JpegImagePlugin.JpegImageFile):
-            # The step to which a block's mean is rounded. Fainter labels come out as blocks.
-            return _sharpened(codes, faintest=stored.quantization[0][0] / 4)
+    if (values := _tiff_labels(path)) is not None:
+        codes = _number_codes(values)
+    else:
+        with opened(path) as stored:
+            codes = _codes_of(ImageOps.exif_transpose(stored))
+            if isinstance(stored, JpegImagePlugin.JpegImageFile):
+                # The step to which a block's mean is rounded. Fainter labels come out as blocks.
+                return _sharpened(codes, faintest=stored.quantization[0][0] / 4)
     return _sharpened(codes) if _is_smoothed(codes) else codes
 
 
-def _shown_inverted(picture: Image.Image) -> bool:
-    """Pillow gives such a TIFF as it is shown, but a mask's labels are the values as stored."""
-    return (
-        isinstance(picture, TiffImagePlugin.TiffImageFile)
-        and picture.mode in ("1", "L")
-        and picture.tag_v2.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == _MIN_IS_WHITE
-    )
+def _tiff_labels(path: Path) -> np.ndarray | None:
+    if not is_tiff(path):
+        return None
+    from cervai.imaging.formats.tiff import stored_labels  # Slow to import, and seldom needed.
+
+    return stored_labels(path)
+
+
+def _number_codes(values: np.ndarray) -> np.ndarray:
+    """Bits, and fractions of 1, count as the grey levels that they are shown in."""
+    if values.dtype.kind == "f":
+        values = np.nan_to_num(values)
+        are_fractions = values.max() <= 1 and (values % 1).any()
+        values = np.rint(values * 255 if are_fractions else values)
+    return values.astype(np.int32) * (255 if values.dtype == bool else 1)
 
 
 def _codes_of(picture: Image.Image) -> np.ndarray:
-    if picture.mode in ("L", "F") or picture.mode.startswith("I"):
-        return np.rint(np.nan_to_num(np.asarray(picture))).astype(np.int32)
+    if picture.mode == "L" or picture.mode.startswith("I"):
+        return _number_codes(np.asarray(picture))
     rgba = np.asarray(picture.convert("RGBA"))
     codes, painted = _colour_codes(rgba[..., :3]), rgba[..., 3] > rgba[..., 3].max() // 2
     if not painted.all() and frame_of(painted).mean() < 0.5:

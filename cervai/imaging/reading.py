@@ -9,7 +9,6 @@ from cervai.errors import InputError
 from cervai.imaging.depth import as_rgb, on_glass
 from cervai.imaging.formats.names import IMAGE_SUFFIXES
 from cervai.imaging.formats.opening import open_scenes
-from cervai.imaging.formats.plain import opened
 from cervai.imaging.formats.scene import PIXEL_LIMIT, Pyramid, Scene
 from cervai.imaging.orientation import Orientation
 
@@ -18,7 +17,6 @@ __all__ = [
     "PIXEL_LIMIT",
     "Picture",
     "as_rgb",
-    "opened",
     "orientation_of",
     "read_image",
     "read_picture",

@@ -95,6 +95,15 @@ def test_cells_cut_out_on_a_flat_ground_are_photographs(tmp_path, ground):
     assert len(usable(with_masks(tmp_path, pairs)).table.rows) == 4
 
 
+def test_overexposed_glass_in_an_eyepiece_is_a_photograph(tmp_path):
+    image, mask = cell(9)
+    y, x = np.ogrid[-150:150, -200:200]
+    view = np.uint8(255 * (np.hypot(x, y) < 145))[..., None].repeat(3, axis=2)
+    view[100:, 150:][: len(mask), : mask.shape[1]][mask > 0] = image[mask > 0]
+    save(save_cells(tmp_path, NAMES) / "view.png", view)
+    assert not survey(table_of(tmp_path, [*NAMES, "view.png"])).problems
+
+
 def test_blank_glass_is_a_photograph(tmp_path):
     glass = np.full((96, 96, 3), (240, 222, 236), np.uint8)
     glass[:40] += 2

@@ -123,10 +123,38 @@ def test_rims_outlines_and_specks_are_asked_about(tmp_path, pixels):
 
 
 @pytest.mark.parametrize("photometric", ["minisblack", "miniswhite"])
-@pytest.mark.parametrize("inside", [True, np.uint8(255), np.uint16(40_000), np.float32(1)])
+@pytest.mark.parametrize("inside", [True, np.uint8(255), np.uint16(40_000), np.float32(1), 1, 1.0])
 def test_a_tiff_is_read_by_its_stored_values(tmp_path, photometric, inside):
     tifffile.imwrite(tmp_path / "m.tif", CELL * inside, photometric=photometric)
     assert np.array_equal(decoded(tmp_path / "m.tif"), CELL)
+
+
+@pytest.mark.parametrize("values", [MASK.astype(">u4"), MASK.astype(">f4"), MASK / 2])
+def test_a_tiff_of_any_type_keeps_its_regions(tmp_path, values):
+    tifffile.imwrite(tmp_path / "m.tif", values, compression="zlib")
+    assert np.array_equal(decoded(tmp_path / "m.tif"), MASK)
+
+
+def test_a_tiff_is_turned_upright_and_a_stack_is_refused(tmp_path):
+    tifffile.imwrite(tmp_path / "m.tif", np.rot90(MASK), extratags=[(274, "H", 1, 6)])
+    assert np.array_equal(read_codes(tmp_path / "m.tif"), MASK)
+    tifffile.imwrite(tmp_path / "m.tif", np.stack([MASK, MASK]))
+    with pytest.raises(InputError, match="several planes"):
+        read_codes(tmp_path / "m.tif")
+
+
+def drawn_cell(radius, off_centre):
+    labels = cv2.circle(np.zeros((90, 110), np.uint8), (50, 45), radius, 1, -1)
+    return cv2.circle(labels, (50 + off_centre, 45), 14, 2, -1)
+
+
+def test_scant_cytoplasm_is_read_under_the_usual_labels(tmp_path):
+    assert np.array_equal(decoded(save(tmp_path / "m.png", drawn_cell(17, 0))), drawn_cell(17, 0))
+
+
+def test_a_nucleus_at_its_cell_s_edge_is_not_taken_for_a_second_cell(tmp_path):
+    with pytest.raises(InputError, match="mask_values"):
+        decoded(save(tmp_path / "m.png", drawn_cell(25, 20)))
 
 
 def test_an_inverted_lookup_table_is_only_for_show(tmp_path):
@@ -155,7 +183,7 @@ def test_a_third_region_is_no_instance(tmp_path):
         decoded(save(tmp_path / "m.png", pixels))
 
 
-@pytest.mark.parametrize("values", [[255, 0, 0], [50, 100, 150]])
+@pytest.mark.parametrize("values", [[255, 0, 0], [50, 100, 150], [1, 2, 2]])
 def test_unclear_values_are_asked_about(tmp_path, values):
     with pytest.raises(InputError, match="mask_values"):
         decoded(save(tmp_path / "m.png", np.uint8(values)[MASK]))

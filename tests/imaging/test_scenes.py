@@ -128,6 +128,7 @@ def test_channels_are_put_in_order(path):
     for options, metadata in [
         ({"imagej": True}, {"mode": "composite", "LUTs": ramps}),
         ({"ome": True}, {"Channel": {"Name": ["Blue", "Green", "Red"]}}),
+        ({"ome": True}, {"Channel": {"Name": ["BF_Blue", "BF_Green", "BF_Red"]}}),
         ({"ome": True}, {"Channel": {"Color": [65535, 16711935, -16776961]}}),
     ]:
         metadata["axes"] = "CYX"

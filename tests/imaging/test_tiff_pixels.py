@@ -79,10 +79,26 @@ def test_a_dim_picture_keeps_the_depth_that_it_states(path, options):
     assert np.array_equal(read_image(path), PIXELS // 5)
 
 
-@pytest.mark.parametrize(("bits", "expected"), [(16, PIXELS // 5), (12, PIXELS)])
-def test_a_stated_16_bits_hold_unless_they_leave_black(path, bits, expected):
-    tifffile.imwrite(path, deepened(expected, bits), ome=True, metadata={"SignificantBits": 16})
-    assert np.array_equal(read_image(path), expected)
+@pytest.mark.parametrize(("bits", "stated"), [(12, 16), (14, 16), (16, 16), (16, 12)])
+def test_a_converter_s_default_depth_and_shifted_bits_do_not_mislead(path, bits, stated):
+    tifffile.imwrite(path, deepened(PIXELS, bits), ome=True, metadata={"SignificantBits": stated})
+    assert np.array_equal(read_image(path), PIXELS)
+
+
+def test_pale_cells_stay_pale_where_white_is_zero(path):
+    density = (255 - PIXELS[..., 0]) // 4
+    tifffile.imwrite(path, deepened(density, 16), photometric="miniswhite")
+    assert np.array_equal(read_image(path)[..., 0], 255 - density)
+
+
+@pytest.mark.parametrize("kind", ["ome", "imagej"])
+def test_a_crop_that_kept_its_source_s_description_is_read(path, kind):
+    tifffile.imwrite(path, np.stack([PIXELS] * 2), metadata={"axes": "ZYXS"}, **{kind: True})
+    description = tifffile.tiffcomment(path)
+    Image.fromarray(PIXELS[:50, :70]).save(path, description=description, compression="tiff_lzw")
+    picture = reading.read_picture(path)
+    assert np.array_equal(picture.pixels, PIXELS[:50, :70])
+    assert "describes other pages" in picture.notes[0]
 
 
 def test_one_scale_holds_for_a_whole_slide(path):

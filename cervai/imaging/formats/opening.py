@@ -25,6 +25,11 @@ def open_scenes(path: Path) -> Iterator[list[Scene]]:
         yield scenes
 
 
+def is_tiff(path: Path) -> bool:
+    with decoding(), path.open("rb") as file:
+        return bool(_TIFF.match(file.read(_HEAD)))
+
+
 def _scenes(path: Path, files: ExitStack) -> list[Scene]:
     suffix = path.suffix.lower()
     file = files.enter_context(path.open("rb"))

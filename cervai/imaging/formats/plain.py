@@ -38,14 +38,12 @@ _JPEG_FILLER = b"".join(bytes([*range(37, 250, 3), 0xFF, 0xD0 + index]) for inde
 def opened(path: Path) -> Iterator[Image.Image]:
     """Open a picture within the size limit. Errors leave the file's name to the caller."""
     with decoding(), _large_allowed(), path.open("rb") as file:
-        picture = _open(file, path.suffix.lower())
-        if picture.format == "TIFF" and getattr(picture, "is_animated", False):
-            size = picture.size
-            picture.seek(1)
-            if picture.size == size:  # A smaller second page is only a preview.
-                raise InputError("it is a stack of several planes. Export one plane.")
-            picture.seek(0)
-        yield picture
+        yield _open(file, path.suffix.lower())
+
+
+def require_field_size(width: int, height: int) -> None:
+    if width * height > PIXEL_LIMIT:
+        raise InputError(_TOO_LARGE)
 
 
 def _large_allowed() -> AbstractContextManager[None]:
@@ -60,8 +58,7 @@ def _open(file: BinaryIO, suffix: str = "") -> Image.Image:
         raise InputError(_TOO_LARGE) from error
     except Image.UnidentifiedImageError as error:
         raise unreadable(suffix) from error
-    if picture.width * picture.height > PIXEL_LIMIT:
-        raise InputError(_TOO_LARGE)
+    require_field_size(*picture.size)
     # The further frames of a phone's MPO are previews, depth maps or a stereo pair's other eye.
     if picture.format not in ("MPO", "TIFF") and getattr(picture, "is_animated", False):
         raise InputError("it is an animation. Export each frame that you want as a picture.")

@@ -10,12 +10,12 @@ from xml.etree import ElementTree
 
 import numpy as np
 from PIL import ExifTags, Image
-from tifffile import COMPRESSION, TiffFile
+from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, TiffPage
 
 from cervai.errors import InputError
 from cervai.imaging.formats import names, vendors
 from cervai.imaging.formats.focus import sharpest
-from cervai.imaging.formats.plain import first_page
+from cervai.imaging.formats.plain import first_page, require_field_size
 from cervai.imaging.formats.scene import (
     PIXEL_LIMIT,
     Level,
@@ -26,7 +26,7 @@ from cervai.imaging.formats.scene import (
     downsample_of,
     require_slide_size,
 )
-from cervai.imaging.formats.tiff_pages import SegmentCache, require_tags
+from cervai.imaging.formats.tiff_pages import Page, SegmentCache, require_tags
 from cervai.imaging.formats.tiff_planes import Plane, Whites
 from cervai.imaging.formats.tiff_stacks import Stack, stacks_of
 from cervai.imaging.orientation import Orientation
@@ -81,6 +81,24 @@ def further_files(path: Path) -> set[str]:
         }
 
 
+def stored_labels(path: Path) -> np.ndarray | None:
+    """The upright values of a mask, as stored and of any type. None if it holds colours."""
+    with decoding(), TiffFile(path) as tiff:
+        first = tiff.pages.first
+        if tiff.pages.is_multipage and tiff.pages[1].shape == first.shape:
+            raise InputError("it is a stack of several planes. Export one plane.")
+        if first.samplesperpixel > 1 or first.photometric == PHOTOMETRIC.PALETTE:
+            return None
+        page = Page(first, SegmentCache())
+        require_field_size(*page.size)
+        page.check()
+        return Orientation(_orientation_tag(first)).upright(first.asarray())
+
+
+def _orientation_tag(page: TiffPage) -> int:
+    return int(page.tags.valueof(ExifTags.Base.Orientation, 1))
+
+
 def _open(path: Path, files: ExitStack) -> TiffFile:
     tiff = files.enter_context(TiffFile(path))
     if not tiff.pages:
@@ -121,8 +139,9 @@ def _has_focal_planes(tiff: TiffFile, vendor: str) -> bool:
 
 def _scene(stack: Stack, stacks: list[Stack], is_slide: bool) -> Scene:
     size = stack.first.size
-    tag = int(stack.first.tags.tags.valueof(ExifTags.Base.Orientation, 1))
-    orientation = Orientation() if is_slide else Orientation(tag, size)
+    orientation = (
+        Orientation() if is_slide else Orientation(_orientation_tag(stack.first.tags), size)
+    )
     load = partial(_pyramid, stack, stacks)
     return Scene(size, stack.stated.microns, is_slide, load, lambda: orientation)
 

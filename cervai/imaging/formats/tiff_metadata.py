@@ -28,6 +28,7 @@ _TAG_UNITS: dict[int, float] = {
 }
 _APERIO_MICRONS = re.compile(r"^Aperio.*\|MPP = (\d*\.?\d+)", re.S)
 _FLUOROPHORE = re.compile(r"dapi|hoechst|fitc|tritc|alexa|texas|[gry]fp\b|\bcy[2-7]", re.I)
+_PRIMARY = re.compile(r"(?<![a-z])(red|green|blue|r|g|b)(?![a-z])")
 _RGB = (0, 1, 2)
 _RESOLUTION_TAGS = (282, 283)
 
@@ -97,9 +98,9 @@ def _ome_channels(pixels: Element) -> Sequence[int]:
     names = [channel.get("Name", "").lower() for channel in channels]
     if any(map(_FLUOROPHORE.search, names)):
         raise not_brightfield(f"fluorescence channels ({', '.join(names)})")
-    for spelling in (("red", "green", "blue"), ("r", "g", "b")):
-        if sorted(names) == sorted(spelling):
-            return [names.index(name) for name in spelling]
+    initials = [found[0][0] if (found := _PRIMARY.search(name)) else "" for name in names]
+    if sorted(initials) == sorted("rgb"):
+        return [initials.index(initial) for initial in "rgb"]
     # A colour is RGBA in a signed integer.
     colours = (int(channel.get("Color", -1)) % 2**32 for channel in channels)
     return _order([list(colour.to_bytes(4)[:3]) for colour in colours])

@@ -15,6 +15,7 @@ from cervai.imaging.formats.tiff_pages import Page
 WINDOW = 256
 _DEPTH_WINDOWS = 256
 _ONE_SAMPLE = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.PALETTE)
+_INVERTED = (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.SEPARATED)
 _ALPHAS = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 
 
@@ -105,14 +106,15 @@ class Plane:
             return Whites()  # tifffile brings packed colours, such as RGB565, to 8 bits.
         if bits not in (16, 32, 64) and self.tags.dtype is not None and self.tags.dtype.kind != "f":
             return Whites(2**bits - 1, 2**bits - 1)
-        if self.photometric in (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.SEPARATED):
-            stated_bits = stated_bits or bits  # Glass is 0 here, and tells nothing of the range.
         boxes = self.windows(_DEPTH_WINDOWS)
         step = 1 + len(boxes) // 16
         parts = (self.values(box)[0] for box in boxes)
         sample = np.concatenate([part.reshape(-1, part.shape[2])[::step].copy() for part in parts])
         alpha = white_level(sample[:, -1:]) if self.has_alpha else 255
-        return Whites(white_level(sample[:, : self.colours], stated_bits), alpha)
+        white = white_level(sample[:, : self.colours], stated_bits)
+        if self.photometric in _INVERTED and white == 2**14 - 1 and stated_bits != 14:
+            white = 2**16 - 1  # Glass is 0 here, and pale cells reach only a quarter of the range.
+        return Whites(white, alpha)
 
     def crop(self, whites: Whites, box: Box) -> Image.Image:
         values, unscanned = self.values(box)
@@ -149,7 +151,7 @@ class Plane:
 
 def _refuse_clipping(values: np.ndarray, white: float) -> None:
     """A slide's depth is judged on a sample. A part that it missed must not turn white."""
-    sample = values[::4, ::4]
+    sample = values[::4, ::4].astype(np.float32)
     beyond = (sample > max(white * OVERSHOOT, 2)) & (sample != 2**16 - 1)
     if np.count_nonzero(beyond) > max(sample.size / 4, 100):
         raise InputError(

@@ -7,7 +7,7 @@ from math import isclose, prod
 from xml.etree import ElementTree
 
 import numpy as np
-from tifffile import FILETYPE, TiffFile, TiffPage, TiffPageSeries
+from tifffile import COMPRESSION, FILETYPE, TiffFile, TiffPage, TiffPageSeries
 
 from cervai.errors import InputError
 from cervai.imaging.formats.focus import is_copy
@@ -73,6 +73,10 @@ def _is_shrunk(small: Size, large: Size) -> bool:
 
 def stacks_of(tiff: TiffFile, cache: SegmentCache) -> list[Stack]:
     """A stack for each scene, in the file's order."""
+    if _is_edited(tiff):
+        stack = next(_by_page(tiff, cache))
+        stack.notes.append("its metadata describes other pages, so only its TIFF tags are read")
+        return [stack]
     stacks = []
     for stack in _described(tiff, cache) if _is_described(tiff) else _by_page(tiff, cache):
         stacks.append(stack)
@@ -152,6 +156,17 @@ def _shows(stack: Stack, scene: Stack) -> bool:
     if nearest.size[0] > _MOST_COMPARED * width or nearest.needs_libtiff:
         return False
     return not stack.first.needs_libtiff and is_copy(stack.first, nearest)
+
+
+def _is_edited(tiff: TiffFile) -> bool:
+    """Editors keep the description of a file that they crop or flatten to one colour page."""
+    first = tiff.pages.first
+    if tiff.pages.is_multipage or first.samplesperpixel < 3:
+        return False
+    if tiff.is_imagej:  # Uncompressed, it may be a stack that was cut short.
+        planes = (tiff.imagej_metadata or {}).get("images", 1)
+        return planes > 1 and first.compression != COMPRESSION.NONE
+    return tiff.is_ome and tiff.series[0].kind != "ome"
 
 
 def _is_described(tiff: TiffFile) -> bool:
