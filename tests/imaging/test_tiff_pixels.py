@@ -210,6 +210,17 @@ def test_a_truncated_file_is_refused_or_lacks_nothing(path, options):
             assert "Copy" in str(refusal)
 
 
+@pytest.mark.parametrize("kept", [0.5, 0.8, 0.95])
+def test_a_pyramid_that_was_cut_short_is_refused(path, kept):
+    with tifffile.TiffWriter(path) as file:
+        for step in (1, 2, 4):
+            file.write(PIXELS[::step, ::step], subfiletype=int(step > 1), metadata=None, **TILED)
+    whole = path.read_bytes()
+    path.write_bytes(whole[: int(kept * len(whole))])
+    with pytest.raises(InputError, match="truncated"):
+        read_image(path)
+
+
 @pytest.mark.parametrize("compression", ["zlib", "lzw", "jpeg", "jpeg2000"])
 @pytest.mark.parametrize("scenes", [1, 2])
 def test_a_damaged_tile_is_refused(path, compression, scenes):
