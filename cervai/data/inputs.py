@@ -16,10 +16,9 @@ from cervai.data.inventory import Inventory
 from cervai.data.left_out import LeftOut
 from cervai.data.listing import is_image
 from cervai.data.options import DataOptions
-from cervai.data.pairing import find_masks, with_masks
+from cervai.data.pairing import find_masks, pair
 from cervai.data.readers import cric, read_table, sipakmed
 from cervai.data.readers.common import COLUMN_SETTINGS, Source, refuse_settings
-from cervai.data.table import SampleTable
 from cervai.errors import InputError, listing
 
 
@@ -63,7 +62,7 @@ def find_inputs(
     """The cells at `path`, and what else it holds. `options` name a table's columns."""
     require_exists(path)
     options = options or DataOptions()
-    if path.suffix.lower() not in sheets.SHEET_SUFFIXES:
+    if path.suffix.lower() not in sheets.NAMED_SUFFIXES:
         refuse_settings(options, COLUMN_SETTINGS, f"needs a table, and {path} is none")
     if path.is_file():
         return _from_file(path, options)
@@ -86,27 +85,19 @@ def pictures_in(inventory: Inventory) -> tuple[list[PurePosixPath], list[LeftOut
     """The images that are no masks, and every other file that might hold something to grade."""
     masks = find_masks(inventory.files)
     pictures = [file for file in inventory.files if is_image(file) and file not in masks]
-    lone = _lone_masks(inventory.root, pictures, masks) if masks else []
-    if paired := set(map(str, masks)) - {entry.image for entry in lone}:
+    lone = pair(map(str, pictures), masks).lone if masks else []
+    if paired := set(map(str, masks)).difference(lone):
         say(f"{len(paired):,} masks are passed over, such as {min(paired)}.")
     taken = [*map(str, [*pictures, *masks]), *inventory.without_pixels()]
-    return pictures, sorted(lone + inventory.rest(taken))
-
-
-def _lone_masks(
-    root: Path, pictures: list[PurePosixPath], masks: set[PurePosixPath]
-) -> list[LeftOut]:
-    rows = pd.DataFrame({"image": list(map(str, pictures))})
-    unused = with_masks(SampleTable("", root, rows), masks).left_out
     error = "it is named like a mask, but has no image. If it is one to grade, rename it."
-    return [LeftOut(mask, error) for mask, why in unused if "has no image" in why]
+    return pictures, sorted([LeftOut(mask, error) for mask in lone] + inventory.rest(taken))
 
 
 def _from_file(path: Path, options: DataOptions) -> tuple[list[Input], list[LeftOut]]:
     if path.name.lower() == cric.SHEET:
         table = read_table(path, options)
         return _from_rows(path.parent, table.rows), list(table.left_out)
-    if path.suffix.lower() in sheets.SHEET_SUFFIXES:
+    if path.suffix.lower() in sheets.NAMED_SUFFIXES:
         return _from_rows(path.parent, sheets.read_samples(path, options, ["image"])), []
     return [Input(path.name, str(path))], []
 

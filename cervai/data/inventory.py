@@ -2,7 +2,6 @@
 
 import os
 import re
-import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -89,11 +88,6 @@ class Inventory:
 def is_contour(file: PurePosixPath) -> bool:
     """Named like SIPaKMeD's. Other `.dat` files may be a slide's pixels."""
     return bool(_CONTOUR.search(file.name))
-
-
-def folded(name: object) -> str:
-    """Equal whatever the letter case, and however the accents are encoded."""
-    return unicodedata.normalize("NFC", str(name)).casefold()
 
 
 def _parts_of_projects(files: list[PurePosixPath]) -> set[PurePosixPath]:

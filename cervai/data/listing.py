@@ -21,10 +21,6 @@ def is_image(path: PurePosixPath | Path) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES
 
 
-def list_files(root: Path) -> list[PurePosixPath]:
-    return list_folder(root)[0]
-
-
 def list_folder(root: Path) -> tuple[list[PurePosixPath], list[LeftOut]]:
     """Sorted paths relative to `root`, and the entries that cannot be reached.
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 from itertools import combinations_with_replacement
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from cervai.data.left_out import LeftOut
 from cervai.data.listing import is_image
@@ -124,9 +125,24 @@ def _tails(keys: list[Key]) -> list[Key]:
     return [key[start:] for start in range(len(keys[0])) for key in keys]
 
 
+class Pairing(NamedTuple):
+    """Each image's mask or "", the masks that fit no image, and why the others are not used."""
+
+    partners: dict[str, str]
+    lone: list[str]
+    unused: list[LeftOut]
+
+
 def with_masks(table: SampleTable, masks: Collection[PurePosixPath]) -> SampleTable:
+    partners, lone, unused = pair(set(table.rows["image"]), masks)
+    unused += [LeftOut(mask, "this mask has no image of its name. Rename it.") for mask in lone]
+    rows = table.rows.assign(mask=table.rows["image"].map(partners))
+    return table.with_rows(rows).leaving_out(sorted(unused))
+
+
+def pair(images: Iterable[str], masks: Collection[PurePosixPath]) -> Pairing:
     """Each image's mask: the longest ending of the path that only the two of them have."""
-    tails = {image: _tails(_image_keys(PurePosixPath(image))) for image in set(table.rows["image"])}
+    tails = {image: _tails(_image_keys(PurePosixPath(image))) for image in images}
     image_counts = Counter(tail for endings in tails.values() for tail in endings)
     image_folders = {tail[-2] for tail in image_counts if len(tail) == 2}
     by_products = {mask for mask in masks if _BY_PRODUCT.search(_name(mask))}
@@ -144,12 +160,11 @@ def with_masks(table: SampleTable, masks: Collection[PurePosixPath]) -> SampleTa
         return next((candidates[tail][0] for tail in unique), "")
 
     partners = {image: partner(image) for image in tails}
-    reasons = dict.fromkeys(map(str, masks), "this mask has no image of its name. Rename it.")
-    reasons |= dict.fromkeys(map(str, by_products), "it is a by-product of Cellpose, not a mask.")
+    reasons = dict.fromkeys(map(str, by_products), "it is a by-product of Cellpose, not a mask.")
     reasons |= _clashes({i: tails[i] for i, mask in partners.items() if not mask}, candidates)
-    unused = sorted(reasons.keys() - set(partners.values()))
-    table = table.leaving_out(LeftOut(mask, reasons[mask]) for mask in unused)
-    return table.with_rows(table.rows.assign(mask=table.rows["image"].map(partners)))
+    rest = sorted(set(map(str, masks)) - set(partners.values()))
+    lone = [mask for mask in rest if mask not in reasons]
+    return Pairing(partners, lone, [LeftOut(m, reasons[m]) for m in rest if m in reasons])
 
 
 def _clashes(unpaired: dict[str, list[Key]], candidates: dict[Key, list[str]]) -> dict[str, str]:

@@ -21,10 +21,14 @@ from cervai.errors import InputError
 from cervai.files import unescape_cell
 
 SHEET_SUFFIXES = frozenset({".csv", ".tsv", ".xlsx"})
+WORKBOOKS = frozenset({".xlsx", ".xlsm"})
+# Read only if named: Excel's "Unicode Text" is a table, but most text files in a folder are none.
+NAMED_SUFFIXES = SHEET_SUFFIXES | WORKBOOKS | {".txt", ".xls", ".ods"}
 BYTE_LIMIT = 200 * 10**6
 HEADER_WITHIN = 30
 # What Excel saves. Among all encodings, a table's few accents would often be guessed wrong.
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_ACROSS = re.compile(r"(?:^|[\W_]|cent(?:er|re|roid)|pos|coord|^c)x(?:min|[01])?(?:[\W_]|$)")
 ROLES = {
     "train": "train",
     "training": "train",
@@ -82,9 +86,20 @@ def read_samples(path: Path, options: DataOptions, required: Sequence[str]) -> p
     displaced = {name: f"other_{name}" for name in own}
     table = table.rename(columns=displaced | {column: name for name, column in own.items()})
     table = with_places(path, table)
+    _refuse_unnamed_points(path, table)
     for name in table.columns.intersection(["image", "mask"]):
         table[name] = as_on_disk(path.parent, table[name])
     return table
+
+
+def _refuse_unnamed_points(path: Path, table: pd.DataFrame) -> None:
+    """Rows that are cells of one field must not be taken for repeats of a whole picture."""
+    across = [name for name in table if _ACROSS.search(name)]
+    if "x" not in table and across and (table.groupby("image")[across[0]].nunique() > 1).any():
+        raise InputError(
+            f"{path} has several rows for an image, which differ in {across[0]}. If they are its "
+            "cells, name the columns of their centres with --data.x_column and --data.y_column."
+        )
 
 
 def read_sheet(path: Path, required: Sequence[str]) -> pd.DataFrame:
@@ -92,7 +107,12 @@ def read_sheet(path: Path, required: Sequence[str]) -> pd.DataFrame:
     if not path.is_file():
         raise InputError(f"There is no file {path.absolute()}. Check the path.")
     _check_size(path, path.stat().st_size)
-    readings = _worksheets(path) if path.suffix.lower() == ".xlsx" else _separations(path)
+    suffix = path.suffix.lower()
+    if suffix in (".xls", ".ods"):
+        raise InputError(
+            f"{path}: cervai does not read {suffix} workbooks. Save it as xlsx or CSV."
+        )
+    readings = _worksheets(path) if suffix in WORKBOOKS else _separations(path)
     numbered = [enumerate(rows, start=1) for rows in readings]
     headers = [_find_header(rows, required) for rows in numbered]
     fitting = [
@@ -107,7 +127,7 @@ def read_sheet(path: Path, required: Sequence[str]) -> pd.DataFrame:
             f"{path} has no header row with the columns {', '.join(required)}. The columns found "
             f"are: {', '.join(filter(None, found))[:500] or 'none'}. Add {missing}."
         )
-    if path.suffix.lower() == ".xlsx" and len(fitting) > 1:
+    if suffix in WORKBOOKS and len(fitting) > 1:
         raise InputError(f"{path} has {len(fitting)} sheets with these columns. Keep one.")
     table = _body(path, *max(fitting, key=lambda reading: len(reading[0])))
     if table.empty:

@@ -9,8 +9,9 @@ from pathlib import Path
 import pandas as pd
 
 
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name.casefold())
+def folded(name: object) -> str:
+    """Equal whatever the letter case, and however the accents are encoded."""
+    return unicodedata.normalize("NFC", str(name).casefold())
 
 
 def as_on_disk(folder: Path, names: pd.Series) -> pd.Series:
@@ -21,11 +22,11 @@ def as_on_disk(folder: Path, names: pd.Series) -> pd.Series:
         found = defaultdict(list)
         with suppress(OSError, ValueError):  # The file is reported when it is opened.
             for entry in (folder / parent).iterdir():
-                found[_folded(entry.name)].append(entry.name)
+                found[folded(entry.name)].append(entry.name)
         return found
 
     def spelled(parent: str, name: str) -> str:
-        fitting = entries(parent).get(_folded(name), [])
+        fitting = entries(parent).get(folded(name), [])
         if len(fitting) > 1:
             composed = unicodedata.normalize("NFC", name)
             fitting = [e for e in fitting if unicodedata.normalize("NFC", e) == composed]

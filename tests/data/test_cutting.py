@@ -80,7 +80,7 @@ def test_only_squares_with_unconfirmed_detections_are_partly_labelled(tmp_path):
     export(marks, features)
     cut = cut_slides(tmp_path / "in", DataOptions(), tmp_path / "out")
     assert (list(cut.rows["extracted"]), cut.left_out) == ([False, True], [])
-    assert not read_table(tmp_path / "out").marked
+    assert list(read_table(tmp_path / "out").fully_marked().rows["image"]) == ["a.tif/0_0.png"]
 
 
 def test_settings_that_cutting_cannot_honour_are_refused(tmp_path):

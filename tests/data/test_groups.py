@@ -84,6 +84,18 @@ LAYOUTS = [
     "{label}/c{p}_aug{n}.png",
     "{label}/c{p}_flip_rot{n}.png",
     "{label}/IMG_{code} - Copy ({n}).png",
+    "{label}/{name}{n}.png",
+    "visit{s}/{label}/{name}{c}.png",
+    "{label}/{code}{S}{c}.png",
+    "{label}/C{code}Aceto{n}.jpg",
+    "{label}/{code}{S}/{c}.png",
+    "{label}/{code}_2024030{s}/{c}.png",
+    "{label}/{code}_left{s}/{c}.png",
+    "{label}/{code}_{S}_files/20/{c}_0.png",
+    "{label}/{code}_p{s}_{c}.png",
+    "{label}/{code}/{s}/p{c}.png",
+    "{label}/cell{n}_P{p}.png",
+    "{label}/{n:04}_P{p}.png",
     ["NILM/P{p:02}_s{s}_{c}.png", "HSIL/P{p:02}/{s}_{c}.png"],
     ["NILM/{name}_{n}.png", "HSIL/{name}/{n}.png"],
 ]
@@ -94,6 +106,31 @@ def test_the_patient_is_found_in_the_paths(forms):
     table, patients = grouped(forms)
     assert_by_patient(table, patients)
     assert not any(name in table.grouping.split() for name in NAMES)
+
+
+@pytest.mark.parametrize("form", ["{name}/{n}", "{name}_{n}", "{name}{n}", "Patient{name[0]}_{n}"])
+def test_any_name_may_be_a_patients(form):
+    names = ["Green", "Low", "Abel", "Hill", "Jones", "Kim", "Moss", "Nash", "Reed", "Wu"]
+    cells = [cell | {"name": names[cell["p"]]} for cell in samples(len(names))]
+    assert_by_patient(*grouped(f"{{label}}/{form}.png", cells))
+
+
+@pytest.mark.parametrize("form", ["{code}_{x}_{y}", "{p}/{x}_{y}", "{x}_{y}_{code}", "{x}_{y}"])
+@pytest.mark.parametrize("side", [2000, 50_000])
+def test_coordinates_that_coincide_tie_no_patients_together(form, side):
+    places = np.random.default_rng(0).integers(side, size=(12 * 2 * 40, 2))
+    cells = [c | {"x": x, "y": y} for c, (x, y) in zip(samples(12, 2, 40), places, strict=True)]
+    table, patients = grouped(f"{{label}}/{form}.png", cells)
+    if form == "{x}_{y}":
+        assert table.grouping is None
+    else:
+        assert_by_patient(table, patients)
+
+
+def test_patient_numbers_beside_a_cameras_are_no_coordinates():
+    shots = np.random.default_rng(0).choice(9999, 300, replace=False)
+    cells = [{"p": n // 2, "shot": shot, "label": "NILM"} for n, shot in enumerate(shots)]
+    assert_by_patient(*grouped("{p}_{shot}.png", cells))
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -128,6 +165,9 @@ def test_no_patient_straddles_a_split(seed):
         "{label}/{label} ({k}).png",
         "{label}/cell_{k:03}_40x.png",
         "{label}/{hash}.png",
+        "{label}/sample{k}.png",
+        "{label}/img_resized_{k}.png",
+        "{label}/{label}_aug_{k}.png",
         "{label}/{k}_jpg.rf.{hash}.jpg",
         "{label}/{label[0]}_{k}.png",
         "my data/2024/images/{label}/é {k}.png",
@@ -159,6 +199,9 @@ def test_a_layout_without_a_clue_runs_and_says_so(form):
         {"slide": "{p}", "study_id": "one", "n_slides": "{s}", "sample_id": "{n}"},
         {"id_paciente": "{p}"},
         {"specimen_barcode": "{p}"},
+        {"患者编号": "{p}"},
+        {"cytology_#": "{p}", "cell_id": "{c}", "annotator_id": "{n}"},
+        {"source_image": "{p}.png", "slide_label": "{label}"},
     ],
     ids=str,
 )
@@ -192,12 +235,13 @@ def test_too_few_patients_are_an_error(form):
         make_split(table)
 
 
-def test_an_unclear_column_is_asked_about():
-    columns = {"patient_token": "{code}"}
-    with pytest.raises(InputError, match=r"group_column 'patient_token'.*group_ignore"):
+@pytest.mark.parametrize("name", ["patient_token", "lesion_id", "slide_label"])
+def test_an_unclear_column_is_asked_about(name):
+    columns = {name: "{code}"}
+    with pytest.raises(InputError, match=f"group_column '{name}'.*group_ignore"):
         grouped("{n}.png", None, columns)
-    assert_by_patient(*grouped("{n}.png", None, columns, group_column="patient_token"))
-    assert grouped("{n}.png", None, columns, group_ignore="patient_token")[0].grouping is None
+    assert_by_patient(*grouped("{n}.png", None, columns, group_column=name))
+    assert grouped("{n}.png", None, columns, group_ignore=name)[0].grouping is None
     with pytest.raises(InputError, match="names token, which is no clue"):
         grouped("{n}.png", None, columns, group_ignore="token")
 

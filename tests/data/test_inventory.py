@@ -98,6 +98,11 @@ def test_formats_that_cannot_be_read_never_vanish(tmp_path):
     assert sorted(scans + named(left_out)) == names
 
 
+def test_a_list_of_the_classes_is_not_taken_for_annotations(tmp_path):
+    write(tmp_path, ["NILM/a.png", "HSIL/b.png", "info.json"], '{"categories": ["NILM", "HSIL"]}')
+    assert named(read_table(tmp_path).left_out) == ["info.json"]
+
+
 def test_names_that_only_hint_at_masks_are_graded(tmp_path):
     project = ["qp/project.qpproj", "qp/data/1/thumbnail.jpg", "qp/data/1/data.qpdata"]
     write(tmp_path, ["biopsy_seg.png", "labels/a.png", *project])

@@ -93,6 +93,7 @@ def test_decimal_and_thousands_marks_are_judged_together(tmp_path, cells, point)
         ("image;label;x;y\na.png;b;1.340;620\na.png;c;980;1.020\n", "row 2: x .*thousands"),
         ("image,label,x,y\na.png,b,0.5104,1\nb.png,b,0.46,0.125\n", "from 0 to 1"),
         ("image,label,x\na.png,b,1\n", "x and y"),
+        ("image,label,Centroid X,Centroid Y\na.png,b,1,2\na.png,b,80,90\n", "--data.x_column"),
     ],
 )
 def test_faults_are_named(tmp_path, text, cause):
@@ -104,6 +105,14 @@ def test_faults_are_named(tmp_path, text, cause):
 def test_what_excel_saves_is_read(tmp_path, encoding):
     text = "image\tlabel\r\nJoão.png\tgeprüft\r\n"
     assert samples(tmp_path, text, ["image", "label"], encoding) == [["João.png", "geprüft"]]
+
+
+def test_excels_other_kinds_of_file_are_read_or_named(tmp_path):
+    (tmp_path / "cells.txt").write_text(CLEAN.replace(",", "\t"), "utf-16")
+    assert list(read_table(tmp_path / "cells.txt").rows["label"]) == ["NA", "null", "NA"]
+    (tmp_path / "cells.xls").touch()
+    with pytest.raises(InputError, match="Save it as xlsx or CSV"):
+        read_table(tmp_path / "cells.xls")
 
 
 def test_own_names_for_the_columns(tmp_path):

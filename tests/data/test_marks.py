@@ -81,6 +81,13 @@ def test_untouched_detections_are_refused(tmp_path, folder):
         read_table(tmp_path, options)
 
 
+def test_a_detection_that_lost_its_record_is_still_the_models(tmp_path):
+    features = screened(tmp_path / "screened.geojson", [(50, 50, "HSIL")])
+    features[0]["properties"] |= {"metadata": {}, "measurements": {"Area px^2": 256}}
+    with pytest.raises(InputError, match="1 of a model's own detections"):
+        read_table(marked(tmp_path / "fields", features))
+
+
 def test_what_a_person_changed_added_or_confirmed_is_a_label(tmp_path):
     changed, locked, _deleted, redrawn, *untouched = screened(tmp_path / "a.png.geojson", CELLS)
     changed["properties"]["classification"]["name"] = "SCC"
@@ -99,6 +106,7 @@ def test_what_a_person_changed_added_or_confirmed_is_a_label(tmp_path):
     ("text", "options"),
     [
         ("image,x,y,label,p_abnormal\na.png,9,9,HSIL,0.9\n", {}),
+        ("image,label,p:Type_1,p:Type_2\na.png,Type_1,0.9,0.1\n", {}),
         ("image,prediction\na.png,HSIL\n", {"label_column": "Prediction"}),
         ("image,prediction,p_abnormal,label\na.png,HSIL,0.9,HSIL\n", {}),
     ],

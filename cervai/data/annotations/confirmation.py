@@ -36,7 +36,7 @@ def is_models_own(label: str, feature: Mapping[str, Any], measured: Mapping[str,
         return meaning(plain(label)) in {meaning(plain(name)) for name in said}
     # Exported without its record, so nothing shows that the class was changed.
     detection = properties.get("objectType") == "detection"
-    return detection and not measured and bool(_OWN_ID.fullmatch(str(feature.get("id"))))
+    return detection and bool(_OWN_ID.fullmatch(str(feature.get("id"))))
 
 
 def _possible_predictions(measured: Mapping[str, Any]) -> list[str]:
@@ -64,12 +64,14 @@ def refuse_predictions(table: SampleTable, options: DataOptions) -> None:
     rows = table.rows
     predictions = rows.get(f"{EXTRA}prediction")
     named = plain(options.label_column or "") == "prediction"
-    renamed_or_copied = f"{EXTRA}p_abnormal" in rows and (
+    has_probabilities = rows.columns.str.startswith((f"{EXTRA}p_abnormal", f"{EXTRA}p:")).any()
+    renamed_or_copied = has_probabilities and (
         predictions is None or (predictions == rows["label"]).all()
     )
     if named or renamed_or_copied:
         raise InputError(
             f"The labels in the table for {table.root} are a model's predictions, so a model "
             "would be graded by its own work. Keep only the rows that a person has checked, give "
-            "their classes in a column label, and delete the columns prediction and p_abnormal."
+            "their classes in a column label, and delete the model's own columns: prediction, "
+            "p_abnormal and those that start with p:."
         )

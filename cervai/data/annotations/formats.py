@@ -42,7 +42,7 @@ FORMATS = (
     Format(
         "COCO annotations",
         (".json",),
-        rb'"(file_name|category_id|categories)"\s*:',
+        rb'"category_id"\s*:|"(images|categories)"\s*:\s*\[\s*\{',
         f"{_MANIFEST}, at the centre of each bbox",
     ),
     Format(

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from cervai.data.annotations.formats import GEOJSON, format_of
-from cervai.data.inventory import Inventory, folded
+from cervai.data.inventory import Inventory
 from cervai.data.left_out import LeftOut
 from cervai.data.pairing import IMAGE_FOLDERS
+from cervai.data.spelling import folded
 from cervai.errors import InputError
 
 MARK_FOLDERS = frozenset({"annotations", "annotation", "marks", "geojson", "labels"})

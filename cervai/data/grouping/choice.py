@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from cervai.data.grouping.clues import FEW, OWN_LABEL, Clue, Kind, Place
+from cervai.data.grouping.clues import FEW, OWN_LABEL, Clue, Kind, Place, spans
 from cervai.errors import InputError
 
 FEWEST_GROUPS = 3
@@ -27,15 +27,9 @@ def joined(groups: pd.Series, ids: pd.Series) -> pd.Series:
     return pd.Series(connected_components(links, directed=False)[1][groups], index=groups.index)
 
 
-def _spans(one: pd.Series, other: pd.Series) -> bool:
-    """Whether most rows have a value of `one` that goes with several values of `other`."""
-    both = pd.concat({"one": one, "other": other}, axis=1, join="inner")
-    return bool((both.groupby("one")["other"].transform("nunique") > 1).mean() > 0.5)
-
-
 def _crosses(one: Clue, other: Clue) -> bool:
     """Neither lies within the other, as when `slideA` comes again under each patient."""
-    return _spans(one.ids, other.ids) and _spans(other.ids, one.ids)
+    return spans(one.ids, other.ids) and spans(other.ids, one.ids)
 
 
 @dataclass
@@ -150,7 +144,7 @@ class Choice:
     def _starts_again(self, clue: Clue, merged: pd.Series) -> bool:
         """Whether a named id means something only under a wider one."""
         for wider in self.taken:
-            if wider.kind is Kind.COPY or not _spans(clue.ids, wider.ids):
+            if wider.kind is Kind.COPY or not spans(clue.ids, wider.ids):
                 continue
             if wider.kind is Kind.PATIENT and clue.kind is not Kind.PATIENT:
                 return True

@@ -80,3 +80,9 @@ def same_id(text: str) -> str:
 
 def same_ids(names: pd.Series) -> pd.Series:
     return names.map({name: same_id(name) for name in names.unique()})
+
+
+def spans(one: pd.Series, other: pd.Series) -> bool:
+    """Whether most rows have a value of `one` that goes with several values of `other`."""
+    both = pd.concat({"one": one, "other": other}, axis=1, join="inner")
+    return bool((both.groupby("one")["other"].transform("nunique") > 1).mean() > 0.5)

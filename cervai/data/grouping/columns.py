@@ -7,6 +7,8 @@ import pandas as pd
 
 from cervai.data import sheets
 from cervai.data.grouping.clues import Clue, Kind, Place, same_id
+from cervai.data.grouping.words import names_a_class
+from cervai.data.labels import plain
 from cervai.data.options import DataOptions
 from cervai.errors import InputError
 
@@ -14,13 +16,17 @@ _NUMBER = "(?=no|nr|num)"
 _SUBJECTS = {
     Kind.PATIENT: "patient|patientin|patienten|patiente|paciente|paziente|pacjent|pat|pt(?=.)|pid|"
     "subject|subj|participant|person|individual|woman|donor|client|proband|mrn|medicalrecord|nhs|"
+    "hasta|prontuario|dossier|uhid|empi|患者|病人|пациента?|"
     f"(?:hospital|record|chart){_NUMBER}",
     Kind.CASE: "case|caso|fall|accession|acc(?=.)|specimen|muestra|amostra|studyinstance|"
+    "einsende|病例|"
     f"(?:biopsy|exam|examination|encounter|cytology|pathology|requisition)(?:(?=id)|{_NUMBER})",
     Kind.SLIDE: "slide|wsi|smear|lamina|lame|vetrino|objekttrager|praparat|barcode|"
     f"(?:scan|block|vial)(?:(?=id)|{_NUMBER})",
     # These may as well name a row, a project or a laboratory.
     Kind.UNNAMED: f"sample|(?:study|lab)(?:(?=id)|{_NUMBER})",
+    # The picture that a cell was cut from.
+    Kind.FIELD: "field|fov|(?:source|src|parent|orig|original)(?:image|img|file|photo)",
 }
 _DISGUISED = "anon|anonymous|anonymi[sz]ed|pseudo|pseudonymi[sz]ed|deid|deidentified|hashed|unique"
 _BEFORE = (
@@ -30,7 +36,7 @@ _BEFORE = (
 _ID = (
     "id|ids|uid|uuid|identifier|identification|ident|no|nr|num|number|nummer|numero|n|code|codigo|"
     "name|nom|nombre|nome|key|ref|reference|index|idx|hash|pseudonym|barcode|accession|mrn|"
-    f"file|filename|path|submitter|record|full|{_DISGUISED}"
+    f"file|filename|path|submitter|record|full|编号|番号|号|姓名|{_DISGUISED}"
 )
 _NAMED = {
     kind: re.compile(rf"(?:{_BEFORE}|{_ID}){{0,3}}(?:{words})(?:{_ID}|\d){{0,3}}")
@@ -38,24 +44,32 @@ _NAMED = {
 }
 _GROUP = re.compile(rf"groups?(?:{_ID})?")
 _LIKELY = re.compile(
-    r"patient|subject|specimen|accession|slide|mrn|^case|^(?:id|(?:last|sur)?name)$"
+    r"patient|subject|specimen|accession|slide|mrn|^case|^(?:id|pt|(?:last|sur)?name)$"
+)
+# An id of something that has no word here, unless that is part of a picture or who looked at it.
+_SOME_ID = re.compile(
+    r"(?!.*(?:cell|nucle|object|roi|tile|patch|crop|box|row|fold|batch|annot|reader|rater|review|"
+    r"observer|user|patholog|technolog|device|camera|hospital|cent(?:er|re)|clinic))"
+    r".+(?:_id|_uu?id|_no\.?|_number|nummer|#)"
 )
 _ATTRIBUTE = re.compile(
     r"(?<!im)age|sex|gender|birth|dob|date|year|time|quality|type|status|count|size|width|height|"
-    r"weight|bmi|score|grade|label|class|diagnos|dx|result|stain|adequa|note|comment|history|hpv|"
-    r"source|site|area|level|mpp|magnif|scanner|prep|method|race|ethnic|smok|parity|categor|[xy]$|^n(?!a)"
+    r"weight|bmi|score|grade|class|diagnos|dx|result|stain|adequa|note|comment|history|hpv|"
+    r"source|site|area|level|mpp|magnif|scanner|prep|method|race|ethnic|smok|parity|categor|"
+    r"slide[xy]$|^n(?!a)"
 )
 _PLACEHOLDERS = frozenset({"na", "nan", "none", "null", "unknown", "missing", "-", "?"})
 
 
 def _kind(column: str) -> Kind | None:
-    name = re.sub(r"[^a-z\d]", "", same_id(column))
+    name = plain(same_id(column.replace("#", "no")))
     if _GROUP.fullmatch(name):
         return Kind.GROUP
     for kind, pattern in _NAMED.items():
         if pattern.fullmatch(name):
             return kind
-    return Kind.UNCLEAR if _LIKELY.search(name) and not _ATTRIBUTE.search(name) else None
+    likely = _LIKELY.search(name) or _SOME_ID.fullmatch(column)
+    return Kind.UNCLEAR if likely and not _ATTRIBUTE.search(name) else None
 
 
 def kinds_of(sheet: pd.DataFrame, options: DataOptions) -> dict[str, Kind]:
@@ -93,11 +107,12 @@ def column_clues(sheet: pd.DataFrame, options: DataOptions) -> list[Clue]:
     cells = sheet[list(kinds)]
     real = cells.map(lambda cell: cell.lower().replace("/", "") not in _PLACEHOLDERS)
     # "Unknown" must not tie together rows that another column tells apart.
-    sure = [name for name in kinds if kinds[name] is not Kind.UNCLEAR]
+    sure = [name for name in kinds if kinds[name] not in (Kind.UNCLEAR, Kind.FIELD)]
     known = (real & (cells != ""))[sure].any(axis=1)
     return [
         Clue(name, f"the column {name}", kind, Place.COLUMN, cells[name][filled])
         for name, kind in kinds.items()
-        if (filled := (cells[name] != "") & (real[name] | ~known)).any()
-        and not (kind is Kind.UNNAMED and cells[name].is_unique)
+        if (filled := (cells[name] != "") & (real[name] | (~known & (name in sure)))).any()
+        and not (kind is Kind.UNCLEAR and all(map(names_a_class, cells[name][filled].unique())))
+        and not (kind in (Kind.UNNAMED, Kind.FIELD) and cells[name].is_unique)
     ]

@@ -1,24 +1,30 @@
 """Clues in the images' paths: folders, parts of the file names, and copies."""
 
 import re
-import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from cervai.data.grouping import copies
 from cervai.data.grouping.clues import FEW, Clue, Kind, Place, same_ids
+from cervai.data.grouping.numbering import coordinates, counts, counts_pictures
 from cervai.data.grouping.words import DATE, Part, class_names, names_a_class, parts_of
 from cervai.data.labels import plain
 from cervai.data.sheets import ROLES
+from cervai.data.spelling import folded
 
 # `cervai cut` puts a slide's fields into a folder with the slide's name.
 _SCAN = re.compile(r"\.(?:svs|ndpi|mrxs|scn|bif|vms|vmu|svslide|czi|dcm|tiff?|png|jpe?g|bmp|webp)$")
+_YEAR = r"20[0-3]\d"
+# A folder's name up to its first long number, and the year that may belong to that.
+_CODE = re.compile(rf"^(.*?(?<!\d)(?!{_YEAR}\D)\d{{3,}}(?:[_-]{_YEAR})?)[a-z]?(?:[\W_].*)?$")
+_TIME = re.compile(rf"(?<!\d)({DATE})[ _t-][0-2]\d[0-5]\d[0-5]\d(?!\d)")
+_SURNAMES = frozenset({"green", "low", "light"})
+_DATED = re.compile(rf"^(?:{DATE})[ _.-]+|[ _.-]+(?:{DATE})$")
 
 
 class Slot(NamedTuple):
@@ -39,14 +45,18 @@ class Found:
     opens_name: bool = False
 
 
-def path_clues(images: pd.Series, classes: Iterable[str]) -> list[Clue]:
+def path_clues(images: pd.Series, classes: Set[str]) -> list[Clue]:
     """`images` are distinct paths. Each clue has their index."""
-    paths = _taken_apart(images)
+    class_words = class_names(classes)
+    paths = _taken_apart(images, class_words)
     clues = [*_copy_clues(paths)]
     if len(scans := paths["scan"][paths["scan"] != ""]):
         clues.append(Clue("scans", "slide", Kind.COPY, Place.FOLDER, scans))
-    slots = _slots(paths, set(classes))
+    slots = _slots(paths, set(map(plain, classes)), class_words)
     every = {slot: _clue(slot, found) for slot, found in slots.items()}
+    places = coordinates(every.values())
+    every = {slot: clue for slot, clue in every.items() if clue not in places}
+    every = {slot: c for slot, c in every.items() if not counts_pictures(c, every.values())}
     for slot, clue in every.items():
         folders = every.get(slot._replace(place=Place.FOLDER))
         if slot.place is Place.FOLDER:
@@ -56,34 +66,43 @@ def path_clues(images: pd.Series, classes: Iterable[str]) -> list[Clue]:
                 fitting = names.spelled[plainly | (names.ids.isin(clue.ids) & (not names.counter))]
                 clue = replace(clue, spelled=pd.concat([clue.spelled, fitting]))
             clues += [*_folder_starts(clue), clue]
-        elif not folders and _is_repeated_part(clue, slots[slot], every.values(), paths):
-            clues.append(clue)
+        elif not folders:
+            clues += _name_starts(clue)
+            if _is_repeated_part(clue, slots[slot], every.values(), paths):
+                clues.append(clue)
     # What every path has in common tells nothing.
     return [c for c in clues if c.count > 1 or c.kind is Kind.COPY or len(c.ids) < len(paths)]
 
 
-def _taken_apart(images: pd.Series) -> pd.DataFrame:
+def _taken_apart(images: pd.Series, class_words: re.Pattern[str]) -> pd.DataFrame:
     rows = []
     for image in images:
-        folder, _, name = unicodedata.normalize("NFC", image.casefold()).rpartition("/")
+        folder, _, name = folded(image).rpartition("/")
         scan = ""
         if _SCAN.search(folder):
             scan = image.rpartition("/")[0]
             folder, _, name = folder.rpartition("/")
         stem = name.rpartition(".")[0] or name
-        rows.append((folder, stem, copies.source_of(stem), scan))
+        source = copies.source_of(stem)
+        if source != stem and not parts_of(class_words.sub(" ", source)):
+            source = stem  # img_resized_12 is the twelfth picture, and no copy of img.
+        rows.append((folder, stem, source, scan))
     return pd.DataFrame(rows, columns=["folder", "stem", "source", "scan"], index=images.index)
 
 
-def _slots(paths: pd.DataFrame, classes: set[str]) -> dict[Slot, Found]:
-    class_folders, class_words = set(map(plain, classes)), class_names(classes)
+def _folder_parts(
+    folders: Iterable[str], classes: Set[str], class_words: re.Pattern[str]
+) -> dict[str, list[Part]]:
+    """The ids on the way to each folder."""
+
+    def sorts_images(name: str) -> bool:
+        # A class that is a number must not hide the patient of that number.
+        is_class = plain(name) in classes and not name.isdigit()
+        return is_class or name in ROLES or copies.holds_copies(name)
 
     @cache
-    def in_folder(name: str) -> list[Part]:
-        # A class that is a number must not hide the patient of that number.
-        if plain(name) in class_folders and not name.isdigit():
-            return []
-        if names_a_class(name) or copies.holds_copies(name):
+    def in_name(name: str) -> list[Part]:
+        if sorts_images(name) or names_a_class(name):
             return []
         parts = parts_of(class_words.sub(" ", name))
         unnamed = [part.text for part in parts if part.kind is Kind.UNNAMED]
@@ -93,13 +112,33 @@ def _slots(paths: pd.DataFrame, classes: set[str]) -> dict[Slot, Found]:
         whole = Part(Kind.UNNAMED, "_".join(unnamed) if named else name)
         return [whole, *named] if parts[0].kind is Kind.UNNAMED else [*named, whole]
 
-    @cache
-    def in_folders(folder: str) -> list[Part]:
-        return [part for name in folder.split("/") for part in in_folder(name)]
+    ways = {folder: list(enumerate(folder.split("/"))) for folder in folders}
+    steps = {step for way in ways.values() for step in way}
+    found = {(level, name): in_name(name) for level, name in steps}
+    # Among people's names, Green is no filter and Low is no grade.
+    people = Counter(level for level, name in steps if name.isalpha() and in_name(name))
+    for level, name in steps:
+        if people[level] > FEW and name.isalpha() and not (in_name(name) or sorts_images(name)):
+            found[level, name] = [Part(Kind.UNNAMED, name)]
+    return {folder: [part for step in way for part in found[step]] for folder, way in ways.items()}
 
+
+def _with_surnames(names: pd.Series, classes: Set[str]) -> pd.Series:
+    """Where file names start with people, Green is one. Its capital hides it from the words."""
+    starts = names.str.extract(re.compile(r"^([^\W\d_]*)"))[0]
+    if sum(bool(parts_of(start)) for start in starts.unique()) <= FEW:
+        return names
+    return names.mask(starts.isin(_SURNAMES - classes), names.str.capitalize())
+
+
+def _slots(
+    paths: pd.DataFrame, classes: Set[str], class_words: re.Pattern[str]
+) -> dict[Slot, Found]:
+    in_folders = _folder_parts(paths["folder"].unique(), classes, class_words)
     slots: dict[Slot, Found] = defaultdict(Found)
-    for index, folder, source in paths[["folder", "source"]].itertuples():
-        above, in_name = in_folders(folder), parts_of(class_words.sub(" ", source))
+    sources = _with_surnames(paths["source"], classes).str.replace(_TIME, r"\1", regex=True)
+    for index, folder, source in zip(paths.index, paths["folder"], sources, strict=True):
+        above, in_name = in_folders[folder], parts_of(class_words.sub(" ", source))
         if in_name and in_name[0].tail and any(in_name[0].text == part.text for part in above):
             in_name = in_name[1:]  # The name repeats its folder's.
         numbers: dict[Kind, int] = {}
@@ -119,34 +158,22 @@ def _clue(slot: Slot, found: Found) -> Clue:
     where = "file" if in_name else "folder"
     if kind is not Kind.UNNAMED:
         phrase = f"the {kind.name.lower()} in the {where} names"
-    elif ids.drop_duplicates().str.fullmatch(rf"{DATE}|20[0-3]\d").all():
+    elif ids.drop_duplicates().str.fullmatch(rf"{DATE}|{_YEAR}").all():
         kind, phrase = Kind.BATCH, f"the date in the {where} names"
     elif in_name:
         phrase = f"{'the start' if found.opens_name else 'a part'} of the file names"
     else:
         phrase = "the folders"
-    counter = _counts(ids) or (in_name and not found.opens_name and ids.str.isdigit().all())
+    counter = counts(ids) or (in_name and not found.opens_name and ids.str.isdigit().all())
     word = "" if slot.kind is Kind.UNNAMED else f"{slot.kind.name.lower()}_"
     key = f"{word}{slot.place.name.lower()}{slot.number}"
     return Clue(key, phrase, kind, slot.place, ids, counter=bool(counter), depth=found.depth)
 
 
-def _counts(ids: pd.Series, from_start: bool = True) -> bool:
-    """Whether these run 1, 2, 3 or a, b, c, perhaps behind a prefix, or lie on a grid."""
-    distinct = ids.drop_duplicates()
-    if distinct.str[:-1].nunique() == 1 and distinct.str[-1].str.isalpha().all():
-        return True
-    numbered = distinct.str.extract(r"^(\D*)(\d{1,18})$")
-    if numbered[1].isna().any() or numbered[0].nunique() > FEW:
-        return False
-    numbers = numbered[1].astype("int64").unique()
-    start = 0 if from_start else numbers.min()
-    return bool(numbers.max() - start <= 2 * len(numbers) or np.gcd.reduce(numbers) >= 16)
-
-
 def _is_repeated_part(clue: Clue, found: Found, every: Iterable[Clue], paths: pd.DataFrame) -> bool:
     """Whether a part of the file names is shared by design, and not as counters coincide."""
-    if clue.kind in (Kind.PATIENT, Kind.CASE, Kind.SLIDE):
+    just_numbered = clue.counter and clue.spelled.str.startswith("sample").all()
+    if clue.kind in (Kind.PATIENT, Kind.CASE, Kind.SLIDE) and not just_numbered:
         return True
     files = paths.loc[clue.ids.index, ["folder", "source"]].assign(id=clue.ids)
     files = files.drop_duplicates()
@@ -166,13 +193,15 @@ def _is_repeated_part(clue: Clue, found: Found, every: Iterable[Clue], paths: pd
 def _names_across_folders(clue: Clue, files: pd.DataFrame) -> bool:
     """As in `visit1/anna.png` and `visit2/anna.png`, but not `HSIL/c1.png` and `NILM/c1.png`."""
     repeated = files.duplicated("id", keep=False).any()
-    return repeated and clue.count > FEW and not _counts(clue.spelled, from_start=False)
+    return repeated and clue.count > FEW and not counts(clue.spelled, from_start=False)
 
 
 def _folder_starts(clue: Clue) -> Iterator[Clue]:
-    """Folders such as `A7731_1` and `A7731_2` are one patient's."""
+    """Folders such as `A7731_1`, `A7731b` and `A7731_20240301` are one patient's."""
     if clue.kind is Kind.UNNAMED:
-        starts = clue.spelled.str.replace(r"[ _.-]+(?:[a-z]?\d{1,2}|[a-z])$", "", regex=True)
+        starts = clue.spelled.str.replace(_DATED, "", regex=True)
+        starts = starts.str.replace(_CODE, r"\1", regex=True)
+        starts = starts.str.replace(r"[ _.-]+(?:[a-z]?\d{1,2}|[a-z])$", "", regex=True)
         first_words = starts.str.replace(r"[\W_].*", "", regex=True)
         starts = starts.mask(same_ids(first_words).isin(clue.ids), first_words)
         if 1 < starts.nunique() < clue.count:
@@ -181,8 +210,16 @@ def _folder_starts(clue: Clue) -> Iterator[Clue]:
                 key=f"{clue.key}_start",
                 phrase="the start of the folder names",
                 spelled=starts,
-                counter=_counts(starts),
+                counter=counts(starts),
             )
+
+
+def _name_starts(clue: Clue) -> Iterator[Clue]:
+    """Files such as `anna1` and `anna2` are one patient's, where there are many such words."""
+    if clue.kind is Kind.UNNAMED:
+        words = clue.spelled.str.extract(re.compile(r"^([^\W\d_]+)\d{1,4}$"))[0].dropna()
+        if FEW < words.nunique() < clue.count and len(words) > len(clue.spelled) / 2:
+            yield replace(clue, key=f"{clue.key}_start", spelled=words, counter=False)
 
 
 def _home(folders: pd.Series) -> pd.Series:

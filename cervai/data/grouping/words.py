@@ -33,23 +33,26 @@ _NO_ID = (
     r"right|top|bottom|aceto|acetic|iodine|lugol|green|saline|pap|lbc|thinprep|surepath|ome|"
     r"jpe?g|png|bmp|tiff?|\d{1,3}x|[xyz][=-]?\d+(?=[ _,-]*[xyzwh][=-]?\d)|\d\d[.:]\d\d[.:]\d\d"
 )
-DATE = r"(?:19|20)\d\d[-_.]?[01]\d[-_.]?[0-3]\d|[0-3]\d[-.][0-3]\d[-.](?:19|20)\d\d"
+_YEAR, _MONTH, _DAY = r"(?:19|20)\d\d", "(?:0[1-9]|1[0-2])", r"[0-3]\d"
+DATE = rf"{_YEAR}(?:{_MONTH}|[-_.]{_MONTH}[-_.]){_DAY}|{_DAY}[-.]{_DAY}[-.]{_YEAR}"
 _START, _END = r"(?<![^\W\d_])", r"(?![^\W_])"
 _WHO = "|".join(_WORDS[kind] for kind in (Kind.PATIENT, Kind.CASE, Kind.SLIDE))
 # Any word may have a number or a letter, as in slideA. Only some take a name, as in case_anna.
-_NUMBER = r"[ _#-]*(?:(?:id|no|nr)[ _.-]*)?\d+(?:-\d{3,})?|[ _-]?[a-g](?![^\W_])"
+_NUMBER = r"[ _#-]*(?:(?:id|no|nr)[ _.-]*)?\d+(?:-\d{3,})?|(?:[ _-]|(?<!im))[a-g](?![^\W_])"
 _NAME = r"[ _#-]*(?:(?:id|no|nr)[ _.-]*)?[a-z]{0,3}\d+(?:-\d{3,})?|[ _-][^\W_]+"
+_LETTER = rf"(?<=[a-z]{{5}})[a-rt-z]{_END}"  # As in patientK, but not path or slides.
 _PART = re.compile(
     rf"(?P<whole>(?:[0-9a-f]{{8}}(?:-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{12}}|{DATE}){_END})"
     r"|(?P<herlev>\d{6,})-\d{6,}-\d{3}"
     r"|(?P<tcga>tcga-\w\w-\w{4})"
-    rf"|{_START}(?P<who>{_WHO})(?![ _-](?:{_NO_ID}){_END})(?:{_NAME})"
+    rf"|{_START}(?P<who>{_WHO})(?![ _-](?:{_NO_ID}){_END})(?:{_NAME}|{_LETTER})"
     rf"|{_START}(?P<word>{_ANY_WORD})(?![ _-](?:{_NO_ID}|{DATE}){_END})(?:{_NUMBER})"
     r"|(?<![^\W_])(?P<p>p[_-]?\d{1,6})(?!\d)(?![0-9a-f]{5})"
     rf"|(?:{_NO_ID}){_END}"
     # Accession numbers such as S21-0412; then ids with a known word or counter glued on.
     r"|(?P<other>[a-z]{1,3}\d{0,4}-\d{3,}(?![^\W_])"
-    rf"|(?![0-9a-f]{{6}})[a-z]*\d+(?=(?:{_NO_ID})\d*{_END}|(?:[a-z]\d{{1,3}}){{1,2}}{_END}|[a-z]{_END})"
+    rf"|(?![0-9a-f]{{8,}}{_END})"
+    rf"[a-z]*\d+(?=(?:{_NO_ID})\d*{_END}|(?:[a-z]\d{{1,3}}){{1,2}}{_END}|[a-z]{_END})"
     r"|[^\W_]+)"
 )
 _FOUND: dict[str | None, Kind] = {

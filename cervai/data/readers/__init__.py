@@ -26,7 +26,7 @@ from cervai.data.readers import (
 )
 from cervai.data.readers.accounting import refuse_other_formats, with_named_files, with_rest
 from cervai.data.readers.common import COLUMN_SETTINGS, Reader, Source, refuse_settings
-from cervai.data.sheets import ROLES, SHEET_SUFFIXES, NoHeaderError
+from cervai.data.sheets import NAMED_SUFFIXES, ROLES, NoHeaderError
 from cervai.data.table import SAMPLE_LIMIT, SampleTable
 from cervai.errors import InputError, listing
 from cervai.imaging.masks import parse_code
@@ -47,10 +47,10 @@ def read_table(
         raise InputError(f"There is no folder or file {path.absolute()}. {LAYOUTS}")
     if path.is_dir():
         table = _read_folder(path, options, reader)
-    elif path.suffix.lower() in SHEET_SUFFIXES:
-        table = _read_sheet(path, options)
     elif (kind := format_of(path)) and kind is not GEOJSON:
         raise InputError(f"{path}: {kind.advice}")
+    elif path.suffix.lower() in NAMED_SUFFIXES:
+        table = _read_sheet(path, options)
     else:
         raise InputError(f"{path} is not a dataset. If it is an archive, unpack it. {LAYOUTS}")
     refuse_predictions(table, options)
