@@ -11,7 +11,7 @@ from PIL import Image
 from cervai.data.annotations.formats import format_of
 from cervai.data.annotations.marks import MarkedCells, marked_cells, passed_over
 from cervai.data.annotations.sidecars import Sidecars, find_sidecars, marks_inventory
-from cervai.data.groups import with_groups
+from cervai.data.groups import NOT_GROUPED, with_groups
 from cervai.data.inputs import pictures_in, require_exists
 from cervai.data.inventory import Inventory
 from cervai.data.left_out import LeftOut, write_errors
@@ -27,6 +27,10 @@ from cervai.outputs import remove, staged
 FIELD = 1024
 MICRONS_PER_INCH = 25_400
 COLUMNS = ["image", "label", "group", "x", "y", "extracted"]
+BY_SLIDE = (
+    "The samples are grouped by slide. If several slides come from one patient, give "
+    "--data.group_pattern, or add a patient column to the manifest."
+)
 NOT_FOR_CUTTING = ("labels", "abnormal", "grades", "given_split", "masks", "mask_values")
 
 
@@ -68,7 +72,9 @@ def cut_slides(path: Path, options: DataOptions, out: Path) -> Cut:
         rows = pd.concat(parts).drop_duplicates(["image", "x", "y"])
         write_csv(work / "manifest.csv", rows[COLUMNS])
         write_errors(work, left_out)
-    notes = table.notes + ((passed_over(unconfirmed),) if unconfirmed else ())
+    # Each image of that table is a whole slide, whose fields stay together.
+    notes = tuple(BY_SLIDE if note == NOT_GROUPED else note for note in table.notes)
+    notes += (passed_over(unconfirmed),) if unconfirmed else ()
     if partly := sorted(set(rows["image"][rows["partly"]])):
         notes += (annotated.partly_labelled(partly),)
     return Cut(rows[COLUMNS], microns, notes, left_out)

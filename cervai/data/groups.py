@@ -22,6 +22,8 @@ NOT_GROUPED = (
     "The samples are not grouped, as nothing tells who they came from. If several come from one "
     "patient or slide, the split can leak: give a patient column or --data.group_pattern."
 )
+# An unnamed part of the file names that joins fewer of its samples may repeat by chance.
+SLIVER = 0.2
 ID_COLUMNS = ["group", "given_group", KNOWN_AS]
 
 
@@ -59,6 +61,11 @@ def with_groups(table: SampleTable, options: DataOptions) -> SampleTable:
         if (best != rows["group"]).any():
             rows[KNOWN_AS] = best
     grouping = " and ".join(dict.fromkeys(clue.phrase for clue in _deciding(choice))) or None
+    if grouping and (placed := _placed(choice)).mean() <= 0.5:
+        table = table.with_note(
+            f"Only {placed.sum():,} of {len(rows):,} samples are kept together, by {grouping}."
+        )
+        grouping = None
     if grouping is None:
         table = table.with_note(NOT_GROUPED)
     elif grouping not in (table.grouping, "the column group"):
@@ -129,6 +136,16 @@ def _deciding(choice: Choice) -> list[Clue]:
             helping.append(clue)
         groups = merged
     return helping
+
+
+def _placed(choice: Choice) -> pd.Series:
+    """The rows of which something tells where they came from."""
+    placed = choice.rows["image"].groupby(choice.groups).transform("nunique") > 1
+    for clue in choice.taken:
+        guessed = clue.place is Place.NAME and clue.kind in (Kind.UNNAMED, Kind.FIELD, Kind.BATCH)
+        if not guessed or placed[clue.spelled.index].mean() >= SLIVER:
+            placed[clue.spelled.index] = True
+    return placed
 
 
 def _names(choice: Choice) -> pd.Series:

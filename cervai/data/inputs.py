@@ -20,6 +20,8 @@ from cervai.data.pairing import find_masks, pair
 from cervai.data.readers import cric, read_table, sipakmed
 from cervai.data.readers.common import COLUMN_SETTINGS, Source, refuse_settings
 from cervai.errors import InputError, listing
+from cervai.imaging.mask_fit import look_of
+from cervai.imaging.reading import read_image
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +85,7 @@ def find_inputs(
 
 def pictures_in(inventory: Inventory) -> tuple[list[PurePosixPath], list[LeftOut]]:
     """The images that are no masks, and every other file that might hold something to grade."""
-    masks = find_masks(inventory.files)
+    masks = {file for file in find_masks(inventory.files) if _looks_flat(inventory.root / file)}
     pictures = [file for file in inventory.files if is_image(file) and file not in masks]
     lone = pair(map(str, pictures), masks).lone if masks else []
     if paired := set(map(str, masks)).difference(lone):
@@ -91,6 +93,14 @@ def pictures_in(inventory: Inventory) -> tuple[list[PurePosixPath], list[LeftOut
     taken = [*map(str, [*pictures, *masks]), *inventory.without_pixels()]
     error = "it is named like a mask, but has no image. If it is one to grade, rename it."
     return pictures, sorted([LeftOut(mask, error) for mask in lone] + inventory.rest(taken))
+
+
+def _looks_flat(path: Path) -> bool:
+    """A name alone must not hide a photograph. What cannot be read is reported when graded."""
+    try:
+        return look_of(read_image(path)) != "photograph"
+    except InputError:
+        return False
 
 
 def _from_file(path: Path, options: DataOptions) -> tuple[list[Input], list[LeftOut]]:

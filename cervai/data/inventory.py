@@ -130,7 +130,11 @@ def _reason(path: Path) -> str:
             "this table is not used. If it holds labels or patients, make it a manifest: "
             "a CSV or xlsx file with the columns image and label."
         )
+    if not suffix:
+        return (
+            "it has no suffix. If it is a picture, add its own, such as .png; if not, move it away."
+        )
     return (
-        f"cervai does not read {f'{suffix} files' if suffix else 'files without a suffix'}. "
+        f"cervai does not read {suffix} files. "
         "If it is an image or a slide, export it as TIFF, PNG or JPEG; if not, move it away."
     )

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from cervai.data.annotations.confirmation import refuse_predicted_mask
 from cervai.data.table import SampleTable
 from cervai.errors import InputError
 from cervai.imaging.legend import MaskCensus
@@ -55,6 +56,7 @@ class MaskSurvey:
         row = rows[0]
         try:
             codes = self.table.mask_codes(row, image.shape)
+            refuse_predicted_mask(self.table.root / row["mask"])
             if "mask_turned" not in row and (turned := self._as_turned(row, codes)) is not None:
                 verdict = self._fits_turned(image, codes, turned)
                 if verdict is None:

@@ -18,6 +18,8 @@ from cervai.imaging.formats.plain import opened
 
 Legend = tuple[tuple[int, ...], ...]
 
+# The PNG text chunk in which `predict` states the digest of a mask's pixels.
+PREDICTED = "cervai-predicted"
 COLOUR = 1 << 24
 ANY = 1 << 25  # In a legend: every code but 0.
 MOST_CODES = 8

@@ -33,6 +33,8 @@ def test_every_marked_slide_is_cut_and_gives_the_crops_of_its_field(tmp_path):
     cut, whole = (read_table(tmp_path / name) for name in ("cut", "fields"))
     assert (len(cut.rows), cut.rows["group"].nunique(), cut.left_out) == (18, 3, ())
     assert cut.marked
+    [note] = cut_slides(tmp_path / "slides", DataOptions(), tmp_path / "again").notes
+    assert note.startswith("The samples are grouped by slide.")
     assert np.array_equal(list(cut.images())[:6], list(whole.images()))
     assert scenes_of(tmp_path / "cut/a.tif/0_0.png") == [pytest.approx(0.5)]
 

@@ -23,6 +23,7 @@ def samples(patients=12, slides=2, cells=3):
         {"p": p, "s": s, "c": c, "n": n, "S": "ABCDEFG"[s], "label": ("NILM", "HSIL")[p % 2]}
         | {"name": NAMES[p], "code": 7000 + 37 * p, "half": p // 6, "hash": f"{n * 7919**5:032x}"}
         | {"town": ("leeds", "york")[p // 6], "view": ("near", "far", "wide")[c % 3]}
+        | {"stain": ("aceto", "iodine", "green")[c % 3], "k": s * cells + c}
         for n, (p, s, c) in enumerate(places)
     ]
 
@@ -94,6 +95,27 @@ LAYOUTS = [
     "{label}/{code}_{S}_files/20/{c}_0.png",
     "{label}/{code}_p{s}_{c}.png",
     "{label}/{code}/{s}/p{c}.png",
+    "{label}/{code}_202{s}/{c}.png",
+    "{label}/202{s}_{code}/{c}.png",
+    "{label}/{name} 202{s}/{c}.png",
+    "{label}/{name}_24011{s}/{c}.png",
+    "{label}/{name} Mar 202{s}/{c}.png",
+    "{label}/2024-01-1{s} {name}/{c}.png",
+    "{label}/{name}2024011{s}_{c}.png",
+    "{label}/20{p}9_{view}{s}/{c}.png",
+    "{label}/20{p:02}_{view}{s}/{c}.png",
+    "{label}/1001{p:02}_202{s}/{c}.png",
+    "{label}/{name}202{s}/{c}.png",
+    "{label}/{name} (202{s}) {view}/{c}.png",
+    "{label}/Mar 202{s} {name}/{c}.png",
+    "{label}/24011{s} {name}/{c}.png",
+    "{label}/C{code}{S}_{c}.png",
+    "{label}/cell{c}_{p}.png",
+    "{label}/cell{k}_{code}.png",
+    "{stain}{s}/{p}.png",
+    "{label}/{stain}/{p}_{stain}.png",
+    "{label}/{stain}{p}/{s}.png",
+    "{label}/{name}/{stain}/{k}.png",
     "{label}/cell{n}_P{p}.png",
     "{label}/{n:04}_P{p}.png",
     ["NILM/P{p:02}_s{s}_{c}.png", "HSIL/P{p:02}/{s}_{c}.png"],
@@ -108,7 +130,9 @@ def test_the_patient_is_found_in_the_paths(forms):
     assert not any(name in table.grouping.split() for name in NAMES)
 
 
-@pytest.mark.parametrize("form", ["{name}/{n}", "{name}_{n}", "{name}{n}", "Patient{name[0]}_{n}"])
+@pytest.mark.parametrize(
+    "form", ["{name}/{n}", "{name} 202{s}/{c}", "{name}_{n}", "{name}{n}", "Patient{name[0]}_{n}"]
+)
 def test_any_name_may_be_a_patients(form):
     names = ["Green", "Low", "Abel", "Hill", "Jones", "Kim", "Moss", "Nash", "Reed", "Wu"]
     cells = [cell | {"name": names[cell["p"]]} for cell in samples(len(names))]
@@ -133,7 +157,7 @@ def test_patient_numbers_beside_a_cameras_are_no_coordinates():
     assert_by_patient(*grouped("{p}_{shot}.png", cells))
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(64))
 def test_no_patient_straddles_a_split(seed):
     random = np.random.default_rng(seed)
     cells = [cell for cell in samples(12, *random.integers(1, 6, 2)) if random.random() < 0.9]
@@ -142,14 +166,19 @@ def test_no_patient_straddles_a_split(seed):
     who = random.choice(["patient{p}", "P{p:03}", "Case {p}", "{name}", "A{code}", "{code}"])
     above = random.choice(["", "export/", "site{half}/", "{town}/", "visit{s}/", "202{s}/"])
     below = random.choice(["slide{S}", "{s}", "visit{s}", "field{s}", "s{s}"])
+    when = random.choice(["_202{s}", " 2024-01-1{s}", "-2024011{s}", " 1{s}.03.2024", "_2{s}0110"])
     forms = [
         f"{above}{{label}}/{who}/{below}/{{n}}.png",
         f"{above}{who}/{below}/{{label}}/c{{n}}.png",
         f"{above}{{label}}/{who}_{below}_{{n}}.png",
         f"{above}{{label}}/{{label}}-{who}-{below} ({{n}}).png",
+        f"{above}{{label}}/{who}{when}/{{c}}.png",
+        f"{above}{{label}}/{when[1:]} {who}/{{c}}.png",
+        f"{above}{{label}}/{who}{when}_{{c}}.png",
+        f"{above}{{label}}/{{stain}}/{who}_{{n}}.png",
     ]
     table, patients = grouped(
-        list(random.choice(forms, 2)) if seed % 2 else forms[seed // 2 % 4], cells
+        list(random.choice(forms[:4], 2)) if seed % 2 else forms[seed // 2 % 8], cells
     )
     roles = make_split(table.with_rows(table.rows.assign(picture=0)), seed=seed).roles[0]
     assert roles.groupby(patients).nunique().max() == 1
@@ -235,7 +264,9 @@ def test_too_few_patients_are_an_error(form):
         make_split(table)
 
 
-@pytest.mark.parametrize("name", ["patient_token", "lesion_id", "slide_label"])
+@pytest.mark.parametrize(
+    "name", ["patient_token", "lesion_id", "slide_label", "pt", "source", "cluster"]
+)
 def test_an_unclear_column_is_asked_about(name):
     columns = {name: "{code}"}
     with pytest.raises(InputError, match=f"group_column '{name}'.*group_ignore"):
@@ -250,6 +281,38 @@ def test_levels_that_cut_across_each_other_are_asked_about():
     with pytest.raises(InputError, match=r"near, far.*anna, bo.*group_ignore 'folder1'"):
         grouped("{view}/{name}/{n}.png")
     assert_by_patient(*grouped("{view}/{name}/{n}.png", group_ignore="folder1"))
+
+
+@pytest.mark.parametrize(
+    ("form", "other"),
+    [
+        ("cell{k}_{p}.png", "field_name1"),
+        ("{stain}{k}/{p}.png", "folder1"),
+        ("{k}_{code}.png", "name1"),
+    ],
+)
+def test_two_numbers_that_could_each_be_the_patient_are_asked_about(form, other):
+    cells = [c | {"stain": stain} for c in samples() for stain in ("aceto", "iodine")]
+    with pytest.raises(InputError, match=f"Either .*group_ignore '{other}'"):
+        grouped(form, cells)
+    assert_by_patient(*grouped(form, cells, group_ignore=other))
+
+
+@pytest.mark.parametrize(
+    "pair", [("c.png", "c - Copy.png"), ("P1/a.png", "P1/b.png"), ("4821_1.png", "4821_2.png")]
+)
+def test_a_sliver_stays_together_but_is_no_grouping(pair):
+    names = [*pair, *(f"{5000 + 37 * n}_1.png" for n in range(40))]
+    table, _ = grouped("{name}", [{"name": name, "label": "NILM", "p": 0} for name in names])
+    assert table.grouping is None
+    assert "not grouped" in " ".join(table.notes)
+    assert list(table.rows["group"].duplicated(keep=False)) == [True] * 2 + [False] * 40
+
+
+def test_a_ditto_mark_is_no_patient(tmp_path):
+    (tmp_path / "cells.csv").write_text('image,label,patient\na.png,NILM,P1\nb.png,NILM,""""\n')
+    with pytest.raises(InputError, match="row 3: patient"):
+        read_table(tmp_path / "cells.csv")
 
 
 def test_a_given_split_that_a_patient_crosses_is_refused(tmp_path):

@@ -10,7 +10,7 @@ from cervai.data.options import DataOptions
 from cervai.data.readers import read_table
 from cervai.errors import InputError
 from tests.data.drawing import export, points
-from tests.helpers import save
+from tests.helpers import cell, save
 
 NO_DATA = [".DS_Store", "Thumbs.db", "README", "LICENSE.txt", "readme.md", "report.html", "a.pdf"]
 NO_PIXELS = ["Results.csv", "patients.xls", "lost.geojson", "list.txt", "001_cyt01.dat"]
@@ -107,6 +107,16 @@ def test_names_that_only_hint_at_masks_are_graded(tmp_path):
     project = ["qp/project.qpproj", "qp/data/1/thumbnail.jpg", "qp/data/1/data.qpdata"]
     write(tmp_path, ["biopsy_seg.png", "labels/a.png", *project])
     assert find_scans(tmp_path)[1:] == (["biopsy_seg.png", "labels/a.png"], [])
+
+
+def test_a_mask_is_passed_over_only_if_it_looks_like_one(tmp_path):
+    image, mask = cell(0)
+    photographs = ["a.png", "a_label.png", "c1.png", "labels/c1.png", "masks/lone.png"]
+    for name in photographs:
+        save(tmp_path / name, image)
+    save(tmp_path / "a_mask.png", mask)
+    save(tmp_path / "masks/c1.jpg", 255 * (mask > 0).astype(np.uint8))
+    assert find_scans(tmp_path)[1:] == (photographs, [])
 
 
 def test_a_folder_without_images_names_what_it_holds(tmp_path):

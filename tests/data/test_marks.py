@@ -109,12 +109,23 @@ def test_what_a_person_changed_added_or_confirmed_is_a_label(tmp_path):
         ("image,label,p:Type_1,p:Type_2\na.png,Type_1,0.9,0.1\n", {}),
         ("image,prediction\na.png,HSIL\n", {"label_column": "Prediction"}),
         ("image,prediction,p_abnormal,label\na.png,HSIL,0.9,HSIL\n", {}),
+        ("image,prediction,p_abnormal,label\na.png,NILM,0.1,negative\n", {}),
+        ("image,label,p:NILM,p:LSIL,p:HSIL\na.png,LSIL,0.4,0.35,0.25\n", {}),
+        ("image,x,y,label,flagged,review,p_cell\na.png,9,9,HSIL,True,,0.6\n", {}),
     ],
 )
 def test_a_table_of_predictions_is_no_manifest(tmp_path, text, options):
     (tmp_path / "cells.csv").write_text(text)
-    with pytest.raises(InputError, match="a model's predictions"):
+    with pytest.raises(InputError, match=r"cells\.csv are a model's predictions") as error:
         read_table(tmp_path / "cells.csv", DataOptions(**options))
+    assert "column" not in str(error.value)
+
+
+@pytest.mark.parametrize("said", ["prediction,p_abnormal\nNILM,0.1", "p:NILM,p:HSIL\n0.9,0.1"])
+def test_a_corrected_table_of_predictions_is_a_manifest(tmp_path, said):
+    header, answer = said.split()
+    (tmp_path / "cells.csv").write_text(f"image,label,{header}\na.png,HSIL,{answer}\n")
+    assert read_table(tmp_path / "cells.csv").classes == ["HSIL"]
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,10 @@
+import os
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, PngImagePlugin
 
 from cervai.data import survey as survey_module
 from cervai.data.audit import audit, findings
@@ -12,9 +13,10 @@ from cervai.data.survey import survey
 from cervai.data.table import SampleTable
 from cervai.errors import InputError
 from cervai.imaging.geometry import crop_around
+from cervai.imaging.masks import PREDICTED
 from cervai.imaging.orientation import Orientation
 from cervai.imaging.reading import read_image, read_picture
-from cervai.imaging.signatures import any_centre_match, centre_signature
+from cervai.imaging.signatures import any_centre_match, centre_signature, digest
 from cervai.imaging.views import BEYOND_FIELD
 from tests.helpers import cell, save, save_cells
 
@@ -49,6 +51,32 @@ def exif(tag):
 def in_a_corner(seed):
     image, mask = cell(seed)
     return np.pad(image, ((0, 50), (0, 70), (0, 0)), "edge"), np.pad(mask, ((0, 50), (0, 70)))
+
+
+def test_a_models_mask_counts_only_once_it_is_edited_or_saved_anew(tmp_path):
+    image, mask = cell(0)
+    table, path = with_masks(tmp_path, [(image, mask)]), tmp_path / "masks/0.png.png"
+    stamp = PngImagePlugin.PngInfo()
+    stamp.add_text(PREDICTED, digest(mask))
+    save(path, mask, pnginfo=stamp)
+    with pytest.raises(InputError, match=r"masks/0\.png\.png: a model drew it"):
+        usable(table)
+    save(path, np.roll(mask, 1, axis=0), pnginfo=stamp)
+    usable(table)
+    save(path, mask)
+    usable(table)
+
+
+@pytest.mark.parametrize(
+    ("header", "later", "refused"),
+    [("prediction,p_abnormal", 0, True), ("prediction,p_abnormal", 9, False), ("mine", 0, False)],
+)
+def test_a_mask_beside_predictions_must_be_newer_than_they(tmp_path, header, later, refused):
+    table = with_masks(tmp_path, [cell(0)])
+    (tmp_path / "predictions.csv").write_text(f"image,{header}\n")
+    os.utime(tmp_path / "predictions.csv", (1000, 1000))
+    os.utime(tmp_path / "masks/0.png.png", (1000, 1000 + later))
+    assert ["a model drew it" in str(p) for p in survey(table).problems] == [True] * refused
 
 
 def test_an_image_cut_short_is_left_out_and_named(tmp_path):

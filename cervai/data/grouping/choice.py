@@ -9,6 +9,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from cervai.data.grouping.clues import FEW, OWN_LABEL, Clue, Kind, Place, spans
+from cervai.data.grouping.numbering import counts, numbers_cells
 from cervai.errors import InputError
 
 FEWEST_GROUPS = 3
@@ -91,7 +92,16 @@ class Choice:
             return False
         if clue.kind is Kind.UNNAMED and not patients:
             return not self._costs_the_split(merged) or self._may_be_patients(clue)
+        if numbers_cells(clue) and clue.count > FEW and not patients:
+            self._ask_about_numbers_after(clue)
         return self._can_afford(clue, merged)
+
+    def _ask_about_numbers_after(self, cells: Clue) -> None:
+        """`cell3_7` may be the third cell of patient 7, or the seventh picture of cell 3."""
+        for other in self.taken:
+            follows = other.kind is Kind.UNNAMED and other.depth > cells.depth
+            if follows and counts(other.spelled) and _crosses(cells, other):
+                raise _either(other, cells)
 
     def _can_afford(self, clue: Clue, merged: pd.Series) -> bool:
         """Whether to take a clue that is wider or narrower than a patient."""
@@ -189,11 +199,15 @@ class Choice:
             return
         if inner.counter and (wider.count > FEW or inner.kind is not Kind.CASE):
             return
-        raise InputError(
-            f"Either {wider} or {inner} may tell who a sample came from, but together they leave "
-            f"no split. Name the one that does not: --data.group_ignore '{wider.key}' or "
-            f"--data.group_ignore '{inner.key}'."
-        )
+        raise _either(wider, inner)
+
+
+def _either(one: Clue, other: Clue) -> InputError:
+    return InputError(
+        f"Either {one} or {other} may tell who a sample came from, but together they leave "
+        f"no split. Name the one that does not: --data.group_ignore '{one.key}' or "
+        f"--data.group_ignore '{other.key}'."
+    )
 
 
 def _turn(clue: Clue) -> tuple[int, float, int]:

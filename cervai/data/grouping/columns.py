@@ -44,7 +44,8 @@ _NAMED = {
 }
 _GROUP = re.compile(rf"groups?(?:{_ID})?")
 _LIKELY = re.compile(
-    r"patient|subject|specimen|accession|slide|mrn|^case|^(?:id|pt|(?:last|sur)?name)$"
+    r"patient|subject|specimen|accession|slide|mrn|^case|"
+    r"^(?:id|pt|chart|source|src|origin|cluster|(?:last|sur)?name)$"
 )
 # An id of something that has no word here, unless that is part of a picture or who looked at it.
 _SOME_ID = re.compile(
@@ -55,9 +56,11 @@ _SOME_ID = re.compile(
 _ATTRIBUTE = re.compile(
     r"(?<!im)age|sex|gender|birth|dob|date|year|time|quality|type|status|count|size|width|height|"
     r"weight|bmi|score|grade|class|diagnos|dx|result|stain|adequa|note|comment|history|hpv|"
-    r"source|site|area|level|mpp|magnif|scanner|prep|method|race|ethnic|smok|parity|categor|"
+    r".source|site|area|level|mpp|magnif|scanner|prep|method|race|ethnic|smok|parity|categor|"
     r"slide[xy]$|^n(?!a)"
 )
+# Nothing, or a mark for "as above".
+_BLANKS = ("", '"', "''", "”", "″", "〃", "ditto", "Ditto")
 _PLACEHOLDERS = frozenset({"na", "nan", "none", "null", "unknown", "missing", "-", "?"})
 
 
@@ -93,7 +96,7 @@ def require_ids(path: Path, sheet: pd.DataFrame, options: DataOptions) -> None:
     kinds = {name: kind for name, kind in kinds_of(sheet, options).items() if name not in ignored}
     for widest in ((Kind.PATIENT, Kind.GIVEN, Kind.GROUP), (Kind.CASE,), (Kind.SLIDE,)):
         if names := [name for name in kinds if kinds[name] in widest]:
-            if len(lacking := sheet.index[(sheet[names] == "").all(axis=1)]):
+            if len(lacking := sheet.index[sheet[names].isin(_BLANKS).all(axis=1)]):
                 raise InputError(
                     f"{path}, row {lacking[0]}: {names[0]} is empty. Fill it in, or remove the "
                     f"row. If it does not tell who a sample came from, give "

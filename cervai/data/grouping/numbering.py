@@ -25,6 +25,16 @@ def counts(ids: pd.Series, from_start: bool = True) -> bool:
     return bool(numbers.max() - start <= 2 * len(numbers) or np.gcd.reduce(numbers) >= 16)
 
 
+def recurs(clue: Clue) -> bool:
+    """Whether these come again and again without counting, as patients do in `3_4821.png`."""
+    return len(clue.ids) >= 3 * clue.count and not counts(clue.spelled, from_start=False)
+
+
+def numbers_cells(clue: Clue) -> bool:
+    """A field has numbered parts. A cell has none, so a number after it may be its patient's."""
+    return clue.kind is Kind.FIELD and bool(clue.spelled.str.match("cell|nucleus").all())
+
+
 def counts_pictures(clue: Clue, every: Iterable[Clue]) -> bool:
     """Whether `p1` and `p2` are no patients, as they come again under more ids than they are."""
     if not (clue.counter and clue.spelled.str.fullmatch(r"(?:p|sub)[_-]?\d+").all()):

@@ -10,21 +10,24 @@ from typing import NamedTuple
 import pandas as pd
 
 from cervai.data.grouping import copies
-from cervai.data.grouping.clues import FEW, Clue, Kind, Place, same_ids
-from cervai.data.grouping.numbering import coordinates, counts, counts_pictures
-from cervai.data.grouping.words import DATE, Part, class_names, names_a_class, parts_of
+from cervai.data.grouping.clues import FEW, Clue, Kind, Place
+from cervai.data.grouping.numbering import (
+    coordinates,
+    counts,
+    counts_pictures,
+    numbers_cells,
+    recurs,
+)
+from cervai.data.grouping.starts import first_word, folder_starts, name_starts
+from cervai.data.grouping.words import DATE, VIEW, Part, class_names, names_a_class, parts_of
 from cervai.data.labels import plain
 from cervai.data.sheets import ROLES
 from cervai.data.spelling import folded
 
 # `cervai cut` puts a slide's fields into a folder with the slide's name.
 _SCAN = re.compile(r"\.(?:svs|ndpi|mrxs|scn|bif|vms|vmu|svslide|czi|dcm|tiff?|png|jpe?g|bmp|webp)$")
-_YEAR = r"20[0-3]\d"
-# A folder's name up to its first long number, and the year that may belong to that.
-_CODE = re.compile(rf"^(.*?(?<!\d)(?!{_YEAR}\D)\d{{3,}}(?:[_-]{_YEAR})?)[a-z]?(?:[\W_].*)?$")
 _TIME = re.compile(rf"(?<!\d)({DATE})[ _t-][0-2]\d[0-5]\d[0-5]\d(?!\d)")
 _SURNAMES = frozenset({"green", "low", "light"})
-_DATED = re.compile(rf"^(?:{DATE})[ _.-]+|[ _.-]+(?:{DATE})$")
 
 
 class Slot(NamedTuple):
@@ -49,7 +52,7 @@ def path_clues(images: pd.Series, classes: Set[str]) -> list[Clue]:
     """`images` are distinct paths. Each clue has their index."""
     class_words = class_names(classes)
     paths = _taken_apart(images, class_words)
-    clues = [*_copy_clues(paths)]
+    clues = [*_copy_clues(paths), *_view_clues(paths)]
     if len(scans := paths["scan"][paths["scan"] != ""]):
         clues.append(Clue("scans", "slide", Kind.COPY, Place.FOLDER, scans))
     slots = _slots(paths, set(map(plain, classes)), class_words)
@@ -57,6 +60,9 @@ def path_clues(images: pd.Series, classes: Set[str]) -> list[Clue]:
     places = coordinates(every.values())
     every = {slot: clue for slot, clue in every.items() if clue not in places}
     every = {slot: c for slot, c in every.items() if not counts_pictures(c, every.values())}
+    first, second = (every.get(Slot(Kind.UNNAMED, n, Place.NAME)) for n in (1, 2))
+    if first and second and first.counter and recurs(second):
+        every[Slot(Kind.UNNAMED, 2, Place.NAME)] = replace(second, counter=False)
     for slot, clue in every.items():
         folders = every.get(slot._replace(place=Place.FOLDER))
         if slot.place is Place.FOLDER:
@@ -65,9 +71,9 @@ def path_clues(images: pd.Series, classes: Set[str]) -> list[Clue]:
                 plainly = _is_repeated_part(names, slots[twin], every.values(), paths)
                 fitting = names.spelled[plainly | (names.ids.isin(clue.ids) & (not names.counter))]
                 clue = replace(clue, spelled=pd.concat([clue.spelled, fitting]))
-            clues += [*_folder_starts(clue), clue]
+            clues += [*folder_starts(clue), clue]
         elif not folders:
-            clues += _name_starts(clue)
+            clues += name_starts(clue)
             if _is_repeated_part(clue, slots[slot], every.values(), paths):
                 clues.append(clue)
     # What every path has in common tells nothing.
@@ -104,7 +110,7 @@ def _folder_parts(
     def in_name(name: str) -> list[Part]:
         if sorts_images(name) or names_a_class(name):
             return []
-        parts = parts_of(class_words.sub(" ", name))
+        parts = parts_of(VIEW.sub(" ", class_words.sub(" ", name)))
         unnamed = [part.text for part in parts if part.kind is Kind.UNNAMED]
         if len(unnamed) < 2:
             return parts
@@ -116,9 +122,11 @@ def _folder_parts(
     steps = {step for way in ways.values() for step in way}
     found = {(level, name): in_name(name) for level, name in steps}
     # Among people's names, Green is no filter and Low is no grade.
-    people = Counter(level for level, name in steps if name.isalpha() and in_name(name))
+    words = {(level, first_word(name)) for level, name in steps}
+    people = Counter(level for level, word in words if in_name(word))
     for level, name in steps:
-        if people[level] > FEW and name.isalpha() and not (in_name(name) or sorts_images(name)):
+        overlooked = first_word(name) in _SURNAMES or (name.isalpha() and not in_name(name))
+        if people[level] > FEW and overlooked and not sorts_images(name):
             found[level, name] = [Part(Kind.UNNAMED, name)]
     return {folder: [part for step in way for part in found[step]] for folder, way in ways.items()}
 
@@ -158,7 +166,7 @@ def _clue(slot: Slot, found: Found) -> Clue:
     where = "file" if in_name else "folder"
     if kind is not Kind.UNNAMED:
         phrase = f"the {kind.name.lower()} in the {where} names"
-    elif ids.drop_duplicates().str.fullmatch(rf"{DATE}|{_YEAR}").all():
+    elif ids.drop_duplicates().str.fullmatch(rf"{DATE}|20[0-3]\d").all():
         kind, phrase = Kind.BATCH, f"the date in the {where} names"
     elif in_name:
         phrase = f"{'the start' if found.opens_name else 'a part'} of the file names"
@@ -186,7 +194,7 @@ def _is_repeated_part(clue: Clue, found: Found, every: Iterable[Clue], paths: pd
         return _names_across_folders(clue, files)
     # A last number counts cells, unless what stands before it already does.
     earlier = [c for c in every if c.place is Place.NAME and c.depth < clue.depth and c.count > 1]
-    counts_cells = clue.counter and not all(c.ids.is_unique for c in earlier)
+    counts_cells = clue.counter and not all(c.ids.is_unique or numbers_cells(c) for c in earlier)
     return clue.count > FEW and not counts_cells
 
 
@@ -196,30 +204,19 @@ def _names_across_folders(clue: Clue, files: pd.DataFrame) -> bool:
     return repeated and clue.count > FEW and not counts(clue.spelled, from_start=False)
 
 
-def _folder_starts(clue: Clue) -> Iterator[Clue]:
-    """Folders such as `A7731_1`, `A7731b` and `A7731_20240301` are one patient's."""
-    if clue.kind is Kind.UNNAMED:
-        starts = clue.spelled.str.replace(_DATED, "", regex=True)
-        starts = starts.str.replace(_CODE, r"\1", regex=True)
-        starts = starts.str.replace(r"[ _.-]+(?:[a-z]?\d{1,2}|[a-z])$", "", regex=True)
-        first_words = starts.str.replace(r"[\W_].*", "", regex=True)
-        starts = starts.mask(same_ids(first_words).isin(clue.ids), first_words)
-        if 1 < starts.nunique() < clue.count:
-            yield replace(
-                clue,
-                key=f"{clue.key}_start",
-                phrase="the start of the folder names",
-                spelled=starts,
-                counter=counts(starts),
-            )
+def _view_clues(paths: pd.DataFrame) -> Iterator[Clue]:
+    """`aceto1/7.png` and `iodine1/7.png` show one cervix, though 7 looks like a counter."""
+    views = paths["folder"].map(cache(lambda folder: "".join(VIEW.findall(folder))))
+    if views[views != ""].nunique() < 2:
+        return
 
+    def without_views(folder: str) -> str:
+        return "".join(f"{name}/" for name in folder.split("/") if not VIEW.search(name))
 
-def _name_starts(clue: Clue) -> Iterator[Clue]:
-    """Files such as `anna1` and `anna2` are one patient's, where there are many such words."""
-    if clue.kind is Kind.UNNAMED:
-        words = clue.spelled.str.extract(re.compile(r"^([^\W\d_]+)\d{1,4}$"))[0].dropna()
-        if FEW < words.nunique() < clue.count and len(words) > len(clue.spelled) / 2:
-            yield replace(clue, key=f"{clue.key}_start", spelled=words, counter=False)
+    names = paths["source"].str.replace(VIEW, "", regex=True)
+    ids = (paths["folder"].map(cache(without_views)) + names)[views != ""]
+    if ids.duplicated().any():
+        yield Clue("views", "the file names under each view", Kind.UNNAMED, Place.NAME, ids)
 
 
 def _home(folders: pd.Series) -> pd.Series:

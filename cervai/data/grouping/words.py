@@ -28,13 +28,16 @@ _CLASS_WORDS = (
     r"agc|ais|parabasal|koilocyt[a-z]+|dyskerato[a-z]+|metaplas[a-z]+|superfici[ae]l|intermediate|"
     r"columnar|nilm|[lh]sil|scc|nl"
 )
+_VIEWS = "aceto|acetic|iodine|lugol|green|saline"
+# One of the ways in which a cervix is photographed at a visit.
+VIEW = re.compile(rf"(?<![^\W\d_])({_VIEWS})(?![^\W\d_])")
 _NO_ID = (
     rf"(?:{_ANY_WORD}|dataset|data|file|control)s?|{'|'.join(ROLES)}|raw|cropped|all|new|old|left|"
-    r"right|top|bottom|aceto|acetic|iodine|lugol|green|saline|pap|lbc|thinprep|surepath|ome|"
+    rf"right|top|bottom|{_VIEWS}|pap|lbc|thinprep|surepath|ome|"
     r"jpe?g|png|bmp|tiff?|\d{1,3}x|[xyz][=-]?\d+(?=[ _,-]*[xyzwh][=-]?\d)|\d\d[.:]\d\d[.:]\d\d"
 )
-_YEAR, _MONTH, _DAY = r"(?:19|20)\d\d", "(?:0[1-9]|1[0-2])", r"[0-3]\d"
-DATE = rf"{_YEAR}(?:{_MONTH}|[-_.]{_MONTH}[-_.]){_DAY}|{_DAY}[-.]{_DAY}[-.]{_YEAR}"
+YEAR, _MONTH, _DAY = r"(?:19|20)\d\d", "(?:0[1-9]|1[0-2])", r"[0-3]\d"
+DATE = rf"{YEAR}(?:{_MONTH}|[-_.]{_MONTH}[-_.]){_DAY}|{_DAY}[-.]{_DAY}[-.]{YEAR}"
 _START, _END = r"(?<![^\W\d_])", r"(?![^\W_])"
 _WHO = "|".join(_WORDS[kind] for kind in (Kind.PATIENT, Kind.CASE, Kind.SLIDE))
 # Any word may have a number or a letter, as in slideA. Only some take a name, as in case_anna.

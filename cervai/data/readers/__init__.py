@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from cervai.data import demo
-from cervai.data.annotations.confirmation import refuse_predictions
 from cervai.data.annotations.formats import GEOJSON, format_of
 from cervai.data.annotations.sidecars import marks_inventory
 from cervai.data.groups import with_groups
@@ -53,7 +52,6 @@ def read_table(
         table = _read_sheet(path, options)
     else:
         raise InputError(f"{path} is not a dataset. If it is an archive, unpack it. {LAYOUTS}")
-    refuse_predictions(table, options)
     if len(table.rows) > SAMPLE_LIMIT:
         raise InputError(f"{path} has over {SAMPLE_LIMIT:,} samples. Use a part of it.")
     table = apply_scheme(_with_folder_roles(table, options), options)

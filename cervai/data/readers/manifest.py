@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 import pandas as pd
 
 from cervai.data import sheets
+from cervai.data.annotations.confirmation import refuse_predictions
 from cervai.data.grouping.clues import OWN_LABEL, Kind, same_ids
 from cervai.data.grouping.columns import kinds_of, require_ids
 from cervai.data.options import DataOptions
@@ -20,6 +21,7 @@ REQUIRED = ("image", "label")
 
 def read_file(path: Path, options: DataOptions) -> SampleTable:
     sheet = sheets.read_samples(path, options, REQUIRED)
+    refuse_predictions(path, sheet, options)
     rows = sheet.filter(["image", "label", "mask", "x", "y"])
     if "extracted" in sheet and "x" in rows:
         rows["extracted"] = sheet["extracted"].str.lower() == "true"
