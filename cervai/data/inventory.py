@@ -2,7 +2,6 @@
 
 import os
 import re
-import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -91,11 +90,6 @@ def is_contour(file: PurePosixPath) -> bool:
     return bool(_CONTOUR.search(file.name))
 
 
-def folded(name: object) -> str:
-    """Equal whatever the letter case, and however the accents are encoded."""
-    return unicodedata.normalize("NFC", str(name)).casefold()
-
-
 def _parts_of_projects(files: list[PurePosixPath]) -> set[PurePosixPath]:
     """A QuPath project keeps a thumbnail for each image, among other things."""
     projects = [file for file in files if file.name.endswith(".qpproj")]
@@ -136,7 +130,11 @@ def _reason(path: Path) -> str:
             "this table is not used. If it holds labels or patients, make it a manifest: "
             "a CSV or xlsx file with the columns image and label."
         )
+    if not suffix:
+        return (
+            "it has no suffix. If it is a picture, add its own, such as .png; if not, move it away."
+        )
     return (
-        f"cervai does not read {f'{suffix} files' if suffix else 'files without a suffix'}. "
+        f"cervai does not read {suffix} files. "
         "If it is an image or a slide, export it as TIFF, PNG or JPEG; if not, move it away."
     )

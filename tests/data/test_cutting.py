@@ -33,6 +33,8 @@ def test_every_marked_slide_is_cut_and_gives_the_crops_of_its_field(tmp_path):
     cut, whole = (read_table(tmp_path / name) for name in ("cut", "fields"))
     assert (len(cut.rows), cut.rows["group"].nunique(), cut.left_out) == (18, 3, ())
     assert cut.marked
+    [note] = cut_slides(tmp_path / "slides", DataOptions(), tmp_path / "again").notes
+    assert note.startswith("The samples are grouped by slide.")
     assert np.array_equal(list(cut.images())[:6], list(whole.images()))
     assert scenes_of(tmp_path / "cut/a.tif/0_0.png") == [pytest.approx(0.5)]
 
@@ -80,7 +82,7 @@ def test_only_squares_with_unconfirmed_detections_are_partly_labelled(tmp_path):
     export(marks, features)
     cut = cut_slides(tmp_path / "in", DataOptions(), tmp_path / "out")
     assert (list(cut.rows["extracted"]), cut.left_out) == ([False, True], [])
-    assert not read_table(tmp_path / "out").marked
+    assert list(read_table(tmp_path / "out").fully_marked().rows["image"]) == ["a.tif/0_0.png"]
 
 
 def test_settings_that_cutting_cannot_honour_are_refused(tmp_path):

@@ -8,7 +8,8 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from cervai.data.grouping.clues import FEW, OWN_LABEL, Clue, Kind, Place
+from cervai.data.grouping.clues import FEW, OWN_LABEL, Clue, Kind, Place, spans
+from cervai.data.grouping.numbering import counts, numbers_cells
 from cervai.errors import InputError
 
 FEWEST_GROUPS = 3
@@ -27,15 +28,9 @@ def joined(groups: pd.Series, ids: pd.Series) -> pd.Series:
     return pd.Series(connected_components(links, directed=False)[1][groups], index=groups.index)
 
 
-def _spans(one: pd.Series, other: pd.Series) -> bool:
-    """Whether most rows have a value of `one` that goes with several values of `other`."""
-    both = pd.concat({"one": one, "other": other}, axis=1, join="inner")
-    return bool((both.groupby("one")["other"].transform("nunique") > 1).mean() > 0.5)
-
-
 def _crosses(one: Clue, other: Clue) -> bool:
     """Neither lies within the other, as when `slideA` comes again under each patient."""
-    return _spans(one.ids, other.ids) and _spans(other.ids, one.ids)
+    return spans(one.ids, other.ids) and spans(other.ids, one.ids)
 
 
 @dataclass
@@ -97,7 +92,16 @@ class Choice:
             return False
         if clue.kind is Kind.UNNAMED and not patients:
             return not self._costs_the_split(merged) or self._may_be_patients(clue)
+        if numbers_cells(clue) and clue.count > FEW and not patients:
+            self._ask_about_numbers_after(clue)
         return self._can_afford(clue, merged)
+
+    def _ask_about_numbers_after(self, cells: Clue) -> None:
+        """`cell3_7` may be the third cell of patient 7, or the seventh picture of cell 3."""
+        for other in self.taken:
+            follows = other.kind is Kind.UNNAMED and other.depth > cells.depth
+            if follows and counts(other.spelled) and _crosses(cells, other):
+                raise _either(other, cells)
 
     def _can_afford(self, clue: Clue, merged: pd.Series) -> bool:
         """Whether to take a clue that is wider or narrower than a patient."""
@@ -150,7 +154,7 @@ class Choice:
     def _starts_again(self, clue: Clue, merged: pd.Series) -> bool:
         """Whether a named id means something only under a wider one."""
         for wider in self.taken:
-            if wider.kind is Kind.COPY or not _spans(clue.ids, wider.ids):
+            if wider.kind is Kind.COPY or not spans(clue.ids, wider.ids):
                 continue
             if wider.kind is Kind.PATIENT and clue.kind is not Kind.PATIENT:
                 return True
@@ -195,11 +199,15 @@ class Choice:
             return
         if inner.counter and (wider.count > FEW or inner.kind is not Kind.CASE):
             return
-        raise InputError(
-            f"Either {wider} or {inner} may tell who a sample came from, but together they leave "
-            f"no split. Name the one that does not: --data.group_ignore '{wider.key}' or "
-            f"--data.group_ignore '{inner.key}'."
-        )
+        raise _either(wider, inner)
+
+
+def _either(one: Clue, other: Clue) -> InputError:
+    return InputError(
+        f"Either {one} or {other} may tell who a sample came from, but together they leave "
+        f"no split. Name the one that does not: --data.group_ignore '{one.key}' or "
+        f"--data.group_ignore '{other.key}'."
+    )
 
 
 def _turn(clue: Clue) -> tuple[int, float, int]:
