@@ -8,7 +8,6 @@ from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from PIL import Image
@@ -25,7 +24,6 @@ from cervai.data.readers import read_table
 from cervai.data.survey import survey
 from cervai.data.table import SampleTable
 from cervai.store import Store
-from cervai.training import fit as training
 from cervai.training import graphs
 from cervai.training.build_tasks import classification_task, gan_task, segmentation_task
 from cervai.training.fit import fit
@@ -75,19 +73,13 @@ def _data(name: str, settings: Any, root: Path) -> tuple[BaseDataModule, list[st
     return BaseDataModule({"train": [cells]}, store, size, batch, augmentation, 0), table.classes
 
 
-def ours(name: str, settings: Any, root: Path, turn: Turn) -> None:
+def ours(name: str, settings: Any, root: Path, turn: Turn, graphed: bool = False) -> None:
     console.quiet = True
     graphs.WORTH_COMPILING = 10**9  # The default recipes are too short for it.
     data, classes = _data(name, settings, root)
     images, checkpoint = len(data.training_set()), root.with_name(f"{os.getpid()}.ckpt")
     make = partial(_task, name, settings, classes)
-    fit(name, make, data, settings, checkpoint, lambda _: turn(images))
-
-
-def ungraphed(name: str, settings: Any, root: Path, turn: Turn) -> None:
-    """cervai, but with Lightning's ordinary mixed-precision step."""
-    with patch.object(training, "accelerators", return_value=[]):
-        ours(name, settings, root, turn)
+    fit(name, make, data, settings, checkpoint, lambda _: turn(images), graphs=graphed)
 
 
 def theirs(name: str, settings: Any, root: Path, turn: Turn) -> None:
@@ -121,9 +113,9 @@ def bare(name: str, settings: Any, root: Path, turn: Turn) -> None:
 
 
 def compare(name: str, root: Path, rounds: int) -> None:
-    runs = {"cervai": ours, "plain script": theirs, "bare step": bare}
+    runs: dict[str, Any] = {"cervai": ours, "plain script": theirs, "bare step": bare}
     if torch.cuda.is_available():
-        runs["ordinary step"] = ungraphed
+        runs["CUDA graph"] = partial(ours, graphed=True)
     results = race(
         {k: partial(run, name, _settings(name), root) for k, run in runs.items()}, rounds
     )

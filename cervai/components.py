@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import json
+import os
 import pkgutil
 import sys
 import traceback
@@ -15,7 +16,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, model_serializer, model_validator
 
 from cervai.errors import InputError
-from cervai.fingerprint import fingerprint
+from cervai.fingerprint import content_digest, fingerprint
 
 AS_OBJECT = "given as an object"
 
@@ -99,11 +100,23 @@ class Component(BaseModel):
         """All that making it imports."""
         return [self.class_path, *(path for each in _nested(self.init_args) for path in each.paths)]
 
+    @property
+    def files(self) -> list[Path]:
+        """The files and folders that its arguments name, such as weights to start from."""
+        texts = (text for text in _texts(self.init_args) if {".", "/", os.sep} & set(text))
+        return [Path(text) for text in texts if os.path.exists(text)]  # noqa: PTH110 (never raises)
+
     @cached_property
     def code(self) -> str:
         """Changes with its code and arguments, and with its state when it was first asked."""
         inner = [each.code for each in _nested(self.init_args)]
         return fingerprint([self.target, self.init_args, inner])
+
+    @cached_property
+    def code_and_files(self) -> str:
+        """Not for a callback, which may write the files that it names."""
+        files = [content_digest(path) for path in self.files if path.is_file()]
+        return fingerprint([self.code, files])
 
     @property
     def target(self) -> Any:
@@ -147,6 +160,14 @@ def _nested(value: Any) -> Iterator[Component]:
     elif isinstance(value, dict | list):
         for member in value.values() if isinstance(value, dict) else value:
             yield from _nested(member)
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for member in value.values() if isinstance(value, dict) else value:
+            yield from _texts(member)
+    elif isinstance(value, str):
+        yield value
 
 
 def _built(value: Any) -> Any:

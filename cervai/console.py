@@ -1,5 +1,9 @@
 """The terminal. Markup is off, so that names such as `[red]` print as they are."""
 
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 
@@ -10,6 +14,20 @@ def say(text: str = "") -> None:
     console.print(text.encode(errors="backslashreplace").decode())
 
 
+def say_counts(values: Iterable[str]) -> None:
+    for name, count in Counter(values).most_common():
+        say(f"{count:>8,}  {name}")
+
+
+@contextmanager
+def quietly(quiet: bool) -> Iterator[None]:
+    before, console.quiet = console.quiet, console.quiet or quiet
+    try:
+        yield
+    finally:
+        console.quiet = before
+
+
 def progress_bar() -> Progress:
     return Progress(
         TextColumn("{task.description}", markup=False),
@@ -18,6 +36,6 @@ def progress_bar() -> Progress:
         TimeRemainingColumn(),
         console=console,
         transient=True,
-        disable=not console.is_terminal,
+        disable=console.quiet or not console.is_terminal,
         refresh_per_second=2,
     )

@@ -40,6 +40,12 @@ def key_of(inputs: Any) -> str:
 class Store:
     root: Path
 
+    def sound(self, name: str) -> Path | None:
+        """The entry of that name, if it is there and whole."""
+        folder, expected = self.root / Path(name).name, CONTENTS.get(name.partition("-")[0])
+        record = self.root / f".{folder.name}.json"
+        return folder if folder.is_dir() and not find_damage(folder, record, expected) else None
+
     def obtain(self, kind: str, inputs: Any, build: Callable[[Path], None]) -> Path:
         """The folder for these inputs, built first if it is missing or damaged.
 

@@ -4,10 +4,11 @@ import argparse
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
-from cervai import __version__
-from cervai.errors import InputError
-from cervai.pipelines.variants import OTHERS, VARIANTS
+import cervai
+from cervai.errors import InputError, listing
+from cervai.pipelines import KINDS
 
 BAD_INPUT = 2
 INTERRUPTED = 130
@@ -16,6 +17,8 @@ TASK_COMMANDS = ("fit", "validate", "test")
 SETTINGS = {"pipeline": "", "compare": "wandb."} | dict.fromkeys(
     ("audit", "cut", "evaluate", "export", "predict"), "data."
 )
+# These have results for some inputs, and fail if they had to leave others out.
+PER_INPUT = ("predict", "screen", "cut")
 
 
 def _within(kind: type, least: float, most: float) -> Callable[[str], float]:
@@ -27,98 +30,97 @@ def _within(kind: type, least: float, most: float) -> Callable[[str], float]:
     return number
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser(helped: str = "") -> argparse.ArgumentParser:
+    """Each argument has the name of its function's parameter. `helped` also lists its settings."""
     parser = argparse.ArgumentParser(
         "cervai", description="Cervical cancer screening research. Not a medical device."
     )
-    parser.add_argument("--version", action="version", version=f"cervai {__version__}")
+    parser.add_argument("--version", action="version", version=f"cervai {cervai.__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
-    def command(name: str, purpose: str, out: str | None = None) -> argparse.ArgumentParser:
-        epilog = None
-        if name in SETTINGS:
-            epilog = f"More settings: --{SETTINGS[name] or 'section.'}key VALUE (docs/settings.md)."
-        sub = commands.add_parser(
-            name, help=purpose, description=purpose, epilog=epilog, allow_abbrev=False
-        )
+    def command(name: str, purpose: str, out: str | None = "DIR") -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
         if out:
             sub.add_argument(
                 "--out", type=Path, required=True, metavar=out, help="where results go"
             )
+            sub.add_argument("--quiet", action="store_true", help="print only errors")
+        if name == helped and name in SETTINGS:
+            from cervai.cli.help import add_settings
+
+            add_settings(sub, SETTINGS[name])
         return sub
 
-    def add_microns(sub: argparse.ArgumentParser, of_inputs: bool = True) -> None:
-        flags = {"--microns": "inputs"} if of_inputs else {}
-        for flag, whose in (flags | {"--model-microns": "training images"}).items():
-            purpose = f"microns per pixel of the {whose}"
-            sub.add_argument(flag, type=_within(float, 0.01, 100), metavar="M", help=purpose)
+    def add_trust(sub: argparse.ArgumentParser) -> None:
+        sub.add_argument("--trust", default=(), metavar="MODULES", help="that a model may import")
+
+    def on_model(name: str, purpose: str, *scales: str) -> argparse.ArgumentParser:
+        sub = command(name, purpose)
+        sub.add_argument("model", type=Path, metavar="MODEL", help="a run, or its model folder")
+        add_trust(sub)
+        for flag in scales:
+            whose = f"microns per pixel of the {'training images' if 'model' in flag else 'inputs'}"
+            sub.add_argument(flag, type=_within(float, 0.01, 100), metavar="M", help=whose)
+        return sub
 
     sub = command("pipeline", "train, score and save a pipeline", "RUN")
     sub.add_argument(
-        "name",
-        metavar="NAME",
-        help=f"{', '.join(VARIANTS)}, several with commas, all, {' or '.join(OTHERS)}",
+        "name", metavar="NAME", help=f"{', '.join(KINDS)}, several variants with commas, or all"
     )
-    source = sub.add_mutually_exclusive_group()
-    source.add_argument("--data", metavar="PATH", help="a dataset's folder, or a manifest")
-    source.add_argument("--demo", action="store_true", help="use synthetic cells")
+    sub.add_argument("--data", metavar="PATH", help="a dataset's folder, or a manifest")
+    sub.add_argument("--demo", action="store_true", help="use synthetic cells")
     sub.add_argument("--config", default="quick", metavar="NAME|FILE", help="a recipe (quick)")
-    sub.add_argument("--folds", metavar="K", help="cross-validate over K grouped folds")
-    sub.add_argument("--repeats", metavar="N", help="train N times, with consecutive seeds")
-    sub.add_argument("--seed", metavar="N", help="decides the split and the training (0)")
-    sub.add_argument("--split", metavar="FILE", help="use this split.csv")
     sub.add_argument(
         "--devices", type=_within(int, 1, 64), metavar="N", help="train on N GPUs, or CPU processes"
     )
+    add_trust(sub)
 
-    sub = command("predict", "run a saved model on images", "DIR")
-    sub.add_argument("model", type=Path, metavar="MODEL")
-    sub.add_argument("input", type=Path, metavar="INPUT", help="an image, a folder, or a table")
+    sub = on_model("predict", "run a saved model on images", "--microns", "--model-microns")
+    sub.add_argument("images", type=Path, metavar="INPUT", help="an image, a folder, or a table")
     sub.add_argument("--explain", action="store_true", help="also save Grad-CAM heatmaps")
-    add_microns(sub)
+    sub.add_argument("--embeddings", action="store_true", help="also save embeddings.npy")
 
-    sub = command("screen", "find and grade the cells of fields or whole slides", "DIR")
-    sub.add_argument("model", type=Path, metavar="MODEL")
-    sub.add_argument("input", type=Path, metavar="INPUT", help="a field, a slide, or a folder")
-    add_microns(sub)
-    sub.add_argument("--tile", type=_within(int, 128, 4096), default=2048, metavar="PIXELS")
+    sub = on_model(
+        "screen", "find and grade the cells of fields or slides", "--microns", "--model-microns"
+    )
+    sub.add_argument("images", type=Path, metavar="INPUT", help="a field, a slide, or a folder")
+    sub.add_argument("--tile", type=_within(int, 128, 4096), metavar="PIXELS", help="(2048)")
 
-    sub = command("cut", "cut what was marked in QuPath out of slides, to train on", "DIR")
-    sub.add_argument("path", type=Path, metavar="SLIDES")
+    sub = command("cut", "cut what was marked in QuPath out of slides, to train on")
+    sub.add_argument("slides", type=Path, metavar="SLIDES")
 
-    sub = command("evaluate", "score a saved model on another labelled dataset", "DIR")
-    sub.add_argument("model", type=Path, metavar="MODEL")
-    sub.add_argument("path", type=Path, metavar="PATH")
+    sub = on_model("evaluate", "score a saved model on another labelled dataset", "--model-microns")
+    sub.add_argument("data", type=Path, metavar="PATH")
     sub.add_argument("--run", type=Path, help="the run that trained a copied or exported MODEL")
     sub.add_argument(
         "--patients", choices=("same", "other"), help="whom ids name that the training data had too"
     )
-    add_microns(sub, of_inputs=False)
 
-    sub = command("export", "save a model as ONNX, which predicts faster on a CPU", "DIR")
-    sub.add_argument("model", type=Path, metavar="MODEL")
+    sub = on_model("export", "save a model as ONNX, which predicts faster on a CPU")
     sub.add_argument(
         "--int8", type=Path, metavar="PATH", help="quantise, and measure the loss on this dataset"
     )
+    sub.add_argument("--run", type=Path, help="the run that trained a copied MODEL")
 
-    sub = command("compare", "test which differences between runs are real", "DIR")
+    sub = command("compare", "test which differences between runs are real")
     sub.add_argument("runs", type=Path, nargs="+", metavar="RUN")
+    sub.add_argument("--by", metavar="SCORE", help="instead, rank by this score on validation rows")
 
-    sub = command("audit", "check a dataset for duplicates, faults and shortcuts", "DIR")
-    sub.add_argument("path", type=Path, metavar="PATH")
+    sub = command("audit", "check a dataset for duplicates, faults and shortcuts")
+    sub.add_argument("data", type=Path, metavar="PATH")
 
-    sub = command("download", "fetch a public dataset, or say where to get it")
+    sub = command("download", "fetch a public dataset, or say where to get it", None)
     sub.add_argument(
         "name", metavar="NAME", help="herlev, sipakmed, cric, mendeley, mobileodt, annocerv"
     )
     sub.add_argument("--out", type=Path, metavar="DIR", help="default: datasets/NAME")
 
-    sub = command("dashboard", "create cervai's dashboard in a W&B project (online)")
+    sub = command("dashboard", "create cervai's dashboard in a W&B project (online)", None)
     sub.add_argument("entity", metavar="ENTITY")
     sub.add_argument("--project", default="cervai")
 
     for name in TASK_COMMANDS:
-        command(name, f"{name} one task alone, through LightningCLI")
+        command(name, f"{name} one task alone, through LightningCLI", None)
     return parser
 
 
@@ -129,7 +131,7 @@ def _take_settings(arguments: list[str]) -> tuple[list[str], dict[str, str]]:
     words = iter(arguments)
     for word in words:
         key, equals, value = word.removeprefix("--").partition("=")
-        declared = key in ("", "out", "config", "demo", "devices", "help")
+        declared = key in ("", "out", "config", "data", "demo", "devices", "help", "quiet", "trust")
         if prefix is None or not word.startswith("--") or declared or not key.startswith(prefix):
             rest.append(word)
             continue
@@ -140,16 +142,32 @@ def _take_settings(arguments: list[str]) -> tuple[list[str], dict[str, str]]:
     return rest, settings
 
 
+def _function(command: str) -> Callable[..., Any]:
+    if command == "download":
+        from cervai.data.download import download
+
+        return download
+    if command == "dashboard":
+        from cervai.reporting.dashboard import publish_dashboard
+
+        return lambda **given: print(publish_dashboard(**given))
+    return getattr(cervai, "train" if command == "pipeline" else command)
+
+
 def _run(arguments: list[str]) -> None:
     if arguments and arguments[0] in TASK_COMMANDS:
         from cervai.cli.tasks import run_task
 
         return run_task(arguments)
     rest, settings = _take_settings(arguments)
-    parsed = build_parser().parse_args(rest, argparse.Namespace(settings=settings))
-    from cervai.cli import handlers as commands
-
-    return getattr(commands, parsed.command)(parsed)
+    helped = rest[0] if {"-h", "--help"} & set(rest) else ""
+    given = vars(build_parser(helped).parse_args(rest))
+    command = given.pop("command")
+    results = _function(command)(**given, **({"settings": settings} if settings else {}))
+    if command in PER_INPUT and len(errors := results.errors):
+        lines = listing(errors["image"] + ": " + errors["error"])
+        raise InputError(f"These are left out, and are in {results.path / 'errors.csv'}:{lines}")
+    return None
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -13,7 +13,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from cervai import hardware
 from cervai.cli.task_arguments import Arguments, derives, dotted, in_full, pairs
-from cervai.commands.fit import save_fitted
+from cervai.commands.fit import save_fitted, why_no_model
 from cervai.components import Component, import_object, users_code
 from cervai.console import say
 from cervai.data.loading.datamodules import AnyDataModule
@@ -158,6 +158,9 @@ class TaskCLI(LightningCLI):
             return
         if not self.has_cells:
             say("No model folder is made: that needs one of cervai's DataModules.")
+            return
+        if why := why_no_model(self.model, self.datamodule):
+            say(f"No model folder is made: {why}")
             return
         if (best := Path(getattr(trainer.checkpoint_callback, "best_model_path", ""))).is_file():
             self.model.load_state_dict(torch.load(best, "cpu", weights_only=True)["state_dict"])

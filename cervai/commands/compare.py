@@ -1,8 +1,10 @@
 """`cervai compare`: paired tests on the test rows, or a ranking on the validation rows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -10,8 +12,11 @@ from cervai.commands.comparison.changes import differing_settings
 from cervai.commands.comparison.differences import difference_table
 from cervai.commands.comparison.ranking import ranking_table
 from cervai.commands.comparison.runs import Result, load_runs
+from cervai.commands.results import PathLike
+from cervai.config.recipes import given_keys, load_settings
 from cervai.config.settings import WandbSettings
-from cervai.console import say
+from cervai.console import quietly, say
+from cervai.errors import InputError
 from cervai.files import write_csv
 from cervai.outputs import exclusive, remove, staged
 from cervai.reporting import wording
@@ -21,7 +26,7 @@ from cervai.reporting.comparison_page import (
     write_comparison_page,
     write_ranking_page,
 )
-from cervai.reporting.tracking import Tracker, in_sweep
+from cervai.reporting.tracking import Tracker, in_sweep, require_ready
 
 MARKER = ".comparison"
 # What either kind of comparison writes, and the other must not leave behind.
@@ -33,6 +38,32 @@ OWN_FILES = (
         for form in ("csv", "md", "tex")
     ),
 )
+
+
+def compare(
+    runs: Iterable[PathLike] | Mapping[str, PathLike] | PathLike,
+    *,
+    out: PathLike,
+    by: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    quiet: bool = False,
+) -> pd.DataFrame:
+    """Test which differences between runs on the same test rows are real, and return them.
+
+    Args:
+        runs: Runs, as folders or objects. A folder of runs stands for all of them.
+        out: A folder for the tables and the report. An earlier comparison there is replaced.
+        by: Instead, rank the runs by this score on validation rows, and show no test score.
+        settings: For W&B, such as `{"wandb.mode": "disabled"}`.
+        quiet: Print nothing.
+    """
+    if idle := [key for key in given_keys(settings or {}) if not key.startswith("wandb.")]:
+        raise InputError(f"{idle[0]} would have no effect here. Leave it out.")
+    require_ready(tracking := load_settings(overrides=settings).wandb)
+    runs = [runs] if isinstance(runs, str | os.PathLike) else runs
+    paths = list(map(Path, runs.values() if isinstance(runs, Mapping) else runs))
+    with quietly(quiet):
+        return compare_runs(paths, Path(out), tracking, by)
 
 
 def compare_runs(

@@ -1,90 +1,93 @@
 """`cervai evaluate`: a saved model on another labelled dataset."""
 
+import tempfile
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from cervai import __version__
-from cervai.console import say
-from cervai.data.audit import audit, findings
+from cervai.commands.results import Evaluation, PathLike, opened
+from cervai.commands.trial import Trial, open_trial
+from cervai.config.recipes import data_options
+from cervai.console import quietly, say
 from cervai.data.left_out import write_errors
-from cervai.data.options import DataOptions
+from cervai.data.table import identity_columns
 from cervai.errors import InputError
 from cervai.files import write_csv, write_json
-from cervai.inference.folder import load_model
 from cervai.inference.model import Model
 from cervai.outputs import staged
-from cervai.pipelines.cervigram_results import case_scores, case_tables
-from cervai.pipelines.run_folder import RunFolder
-from cervai.pipelines.scoring import mask_rows, summarise
-from cervai.pipelines.screening_results import field_scores, field_tables
-from cervai.pipelines.seen import Patients, find_seen
-from cervai.pipelines.trial import Trial, matched_predictions, open_for_model
+from cervai.pipelines.base import Tables
+from cervai.pipelines.scoring import prediction_rows
+from cervai.pipelines.seen import Patients
 from cervai.reporting.examples import Examples
 from cervai.reporting.methods import grouping_sentence
 from cervai.reporting.pages import write_scores_page
 from cervai.reporting.summary import print_summary
 
 
-def _own_scores(
-    model: Model, trial: Trial, predictions: pd.DataFrame, examples: Examples, out: Path
-) -> dict[str, Any]:
-    """Those of the screening and cervigram pipelines, on the groups that `predictions` holds."""
-    table, classes = trial.survey.table, trial.matching.classes
-    known = trial.graded.rows["group"][trial.known]
-    table = table.with_rows(table.rows[~table.rows["group"].isin(known)])
-    screens = model.finder is not None and trial.graded.crop is not None
-    if screens:
-        tables = field_tables(model, table, trial.finder.radius, examples)
-    elif model.info.variant == "cervigram":
-        tables = case_tables(model, table, predictions, classes, examples)
-    else:
-        return {}
-    for name, rows in tables.items():
-        write_csv(out / name, rows)
-    if screens:
-        return field_scores(RunFolder(out), table)
-    return case_scores(RunFolder(out), predictions, classes, trial.matching.abnormal)
-
-
-def evaluate_model(
-    source: Path,
-    path: Path,
-    options: DataOptions,
-    out: Path,
-    run: Path | None = None,
-    model_microns: float | None = None,
+def evaluate(
+    model: PathLike | Model,
+    data: PathLike,
+    *,
+    out: PathLike,
+    settings: Mapping[str, Any] | None = None,
+    run: PathLike | None = None,
     patients: Patients = None,
-) -> dict[str, Any]:
-    model = load_model(source).trained_at(model_microns)
-    record = find_seen(source, model.info.identity, run)
-    trial = open_for_model(model, source, path, options, record, patients)
-    report = audit(trial.survey)
-    say("\n  ".join([report["dataset"], *findings(report)]))
-    model = model.for_squares() if trial.graded.crop else model
-    with staged(out, path) as work:
-        predictions = matched_predictions(model, trial.graded, trial.matching)
-        write_csv(
-            work / "predictions.csv", predictions.assign(seen=trial.seen, scored=~trial.known)
-        )
-        write_errors(work, trial.survey.table.left_out)
-        if not trial.known.all():
-            metrics = _scored(model, trial, predictions, report, work)
-    if trial.known.all():
-        raise InputError(
-            f"The model learned from every group in {path}, so no score would be honest. "
-            f"{out / 'predictions.csv'} marks them. Give it other images. {_known_by_id(trial)}"
-        )
-    print_summary(metrics, out)
-    return metrics
+    model_microns: float | None = None,
+    trust: str | Collection[str] = (),
+    quiet: bool = False,
+) -> Evaluation:
+    """Score a saved model on a labelled dataset, without what it learned from.
+
+    Args:
+        model: A run or its model, as a folder or an object.
+        data: The dataset's folder or manifest.
+        out: A new folder for the results.
+        settings: How to read the dataset, such as `{"data.labels": "binary"}`.
+        run: The run that trained a model which was copied or exported.
+        patients: Whether ids shared with its training data name the `same` people or `other`s.
+        model_microns: The microns per pixel of its training images.
+        trust: Modules that the model may import.
+        quiet: Print nothing.
+    """
+    data, out, options = Path(data), Path(out), data_options(settings)
+    loaded = opened(model, trust).trained_at(model_microns)
+    with quietly(quiet), tempfile.TemporaryDirectory() as store:
+        trial = open_trial(loaded, data, options, Path(store), Path(run) if run else None, patients)
+        with staged(out, data) as work:
+            tables = {} if trial.known.all() else _score(trial, work)
+            if loaded.classifiers:
+                tables["predictions.csv"] = _with_known_rows(trial, tables.get("predictions.csv"))
+            for name, rows in tables.items():
+                write_csv(work / name, rows)
+            write_errors(work, trial.table.left_out)
+        if trial.known.all():
+            raise InputError(
+                f"The model learned from every group in {data}, so no score would be honest. "
+                f"{out / 'predictions.csv'} marks them. Give it other images. {_known_by_id(trial)}"
+            )
+        print_summary((results := Evaluation(out)).metrics, out)
+    return results
+
+
+def _with_known_rows(trial: Trial, scored: pd.DataFrame | None) -> pd.DataFrame:
+    parts = [] if scored is None else [scored.assign(scored=True)]
+    if trial.known.any():
+        known = trial.pipeline.graded(trial.model, trial.part(trial.known))
+        rows = prediction_rows(trial.model, known, trial.model.run(known.images()))
+        parts.append(rows.assign(scored=False))
+    rows = pd.concat(parts, ignore_index=True)
+    seen = None if trial.seen is None else rows["image"].isin(trial.part(trial.seen).rows["image"])
+    rows = rows.assign(seen=seen, scored=rows.pop("scored"))
+    return rows.sort_values(identity_columns(rows))
 
 
 def _known_by_id(trial: Trial) -> str:
-    groups = trial.graded.rows["group"]
-    if trial.seen is None or not (
-        count := groups[trial.known].nunique() - groups[trial.seen].nunique()
-    ):
+    groups = trial.table.rows["group"]
+    pictured = 0 if trial.seen is None else groups[trial.seen].nunique()
+    if not (count := groups[trial.known].nunique() - pictured):
         return ""
     return (
         f"{count:,} groups have the id of a patient or slide that the model learned from, and are "
@@ -93,8 +96,8 @@ def _known_by_id(trial: Trial) -> str:
 
 
 def _notes(trial: Trial) -> list[str]:
-    how = "by name" if trial.matching.by_name else "through normal and abnormal"
-    notes = [f"Classes are matched {how}."]
+    how = "by name" if trial.table.classes == trial.model.classes else "through normal and abnormal"
+    notes = [f"Classes are matched {how}."] if trial.model.classes else []
     if trial.seen is None:
         return [*notes, "Whether the model learned from these images was not checked."]
     if trial.seen.any():
@@ -105,38 +108,27 @@ def _notes(trial: Trial) -> list[str]:
     return [*notes, *filter(None, [_known_by_id(trial)])]
 
 
-def _scored(
-    model: Model, trial: Trial, predictions: pd.DataFrame, report: dict[str, Any], out: Path
-) -> dict[str, Any]:
-    matching, table, scored, notes = trial.matching, trial.graded, ~trial.known, _notes(trial)
-    grouping = table.grouping or "not grouped"
+def _score(trial: Trial, out: Path) -> Tables:
+    """Write the scores of the new groups and their report, and return their tables."""
+    table, info, notes = trial.table, trial.model.info, _notes(trial)
     say("\n".join(f"  {note}" for note in notes))
-    fresh, examples, masks = table.with_rows(table.rows[scored]), Examples(), None
-    examples.add_mistakes(model, fresh, predictions[scored])
-    if model.masker and model.outlines_cells and table.has_masks:
-        masks = mask_rows(model.masker, fresh)
-        write_csv(out / "segmentation.csv", masks)
-        examples.add_scored_masks(model.masker, fresh, masks)
-    elif model.masker and model.outlines_cells:
-        examples.add_unscored_masks(model.masker, fresh)
+    tables = trial.pipeline.score(trial.model, trial.part(~trial.known), examples := Examples())
+    grouping = table.grouping or "not grouped"
     metrics = {
         "cervai": __version__,
-        "variant": model.info.variant,
-        "dataset": table.describe(),
-        "synthetic": table.synthetic or model.info.synthetic,
+        "variant": info.variant,
+        "dataset": trial.audit["dataset"],
+        "synthetic": table.synthetic or info.synthetic,
         "seen": None if trial.seen is None else int(trial.seen.sum()),
         "namesakes": trial.namesakes,
         "grouping": grouping,
         "left_out": len(table.left_out),
         "notes": notes,
-        **summarise(
-            predictions[scored], masks, matching.classes, matching.abnormal, matching.grades
-        ),
-        **_own_scores(model, trial, predictions[scored], examples, out),
-        "methods": f"A {model.info.variant} model from a run on {model.info.trained_on}, was "
-        f"applied unchanged to {table.describe()}. {' '.join(notes)} "
-        f"{grouping_sentence(grouping)} The 95% intervals come from resampling whole groups.",
+        **trial.pipeline.summarise(tables, table),
+        "methods": f"A {info.variant} model, from a run on {info.trained_on}, was applied "
+        f"unchanged to {trial.audit['dataset']}. {' '.join(notes)} {grouping_sentence(grouping)} "
+        "The 95% intervals come from resampling whole groups.",
     }
     write_json(out / "metrics.json", metrics)
-    write_scores_page(out, metrics, predictions[scored], examples, None, report)
-    return metrics
+    write_scores_page(out, metrics, tables.get("predictions.csv"), examples, None, trial.audit)
+    return tables

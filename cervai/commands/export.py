@@ -1,13 +1,18 @@
 """`cervai export`: a model's whole chain as ONNX, and what int8 costs it."""
 
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from cervai.console import say
-from cervai.data.options import DataOptions
+from cervai.commands.results import PathLike, Results, opened
+from cervai.commands.trial import Trial, open_trial
+from cervai.config.recipes import data_options
+from cervai.console import quietly, say
 from cervai.data.table import SampleTable
 from cervai.errors import InputError, listing
 from cervai.evaluation.classification import Scores
@@ -21,9 +26,7 @@ from cervai.inference.masking import network_input
 from cervai.inference.model import Model
 from cervai.inference.quantisation import quantise
 from cervai.outputs import staged
-from cervai.pipelines.scoring import mask_rows
-from cervai.pipelines.seen import find_seen
-from cervai.pipelines.trial import Matching, matched_predictions, open_for_model
+from cervai.pipelines.scoring import mask_rows, prediction_rows
 from cervai.reporting.wording import METRICS
 
 CALIBRATION_IMAGES = 128
@@ -45,56 +48,79 @@ def save_exported(model: Model, folder: Path, examples: Sequence[np.ndarray] | N
     model_folder.describe(model, folder, "onnx-int8" if examples else "onnx")
 
 
-def export_model(source: Path, out: Path, data: Path | None, options: DataOptions) -> None:
-    """`data` asks for int8, which is calibrated on some of its groups and scored on others."""
-    model = model_folder.load_model(source)
-    if model.exported:
-        raise InputError(f"{source} is already exported. Give the model that it was made from.")
-    examples = None
-    if data:
-        trial = open_for_model(model, source, data, options, find_seen(source, model.info.identity))
-        known, fresh = _parted(trial.graded, trial.known.to_numpy())
-        examples = list(known.images())
-        if left_out := trial.graded.left_out:
-            say(f"These are left out of the measurement:{listing(left_out)}")
-    with staged(out, data) as work:
-        save_exported(model, work, examples)
-        lines = ["Exported to ONNX."]
-        if data:
-            lines = _losses(model, model_folder.load_model(work), trial.matching, fresh)
-            lines += ["Whether they are new to it was not checked."] * (trial.seen is None)
-        card = model_folder.find_model(source) / CARD
-        text = card.read_text(encoding="utf-8") if card.exists() else ""
-        note = "\n".join(["The scores above are the original model's.", *lines])
-        write_text(work / CARD, f"{text}\n## Export\n\n{note}\n")
-    say("\n".join([*lines, f"The model is in {out}"]))
+def export(
+    model: PathLike | Model,
+    *,
+    out: PathLike,
+    int8: PathLike | None = None,
+    settings: Mapping[str, Any] | None = None,
+    run: PathLike | None = None,
+    trust: str | Collection[str] = (),
+    quiet: bool = False,
+) -> Results:
+    """Save a model as ONNX, which predicts faster on a CPU and needs none of your own code.
+
+    Args:
+        model: A run or its model, as a folder or an object.
+        out: A new folder for the exported model.
+        int8: A labelled dataset. Some groups calibrate int8, and the others measure the loss.
+        settings: How to read that dataset.
+        run: The run that trained a model which was copied.
+        trust: Modules that the model may import.
+        quiet: Print nothing.
+    """
+    options, data = data_options(settings, only=None if int8 else ()), Path(int8) if int8 else None
+    if run and not int8:
+        raise InputError("--run has an effect only with --int8. Leave it out.")
+    if (loaded := opened(model, trust)).exported:
+        raise InputError(
+            f"{loaded.folder} is already exported. Give the one that it was made from."
+        )
+    if data and not loaded.classifiers:
+        raise InputError("int8 is measured on a classifier, and this model has none.")
+    with quietly(quiet), tempfile.TemporaryDirectory() as store:
+        trial = data and open_trial(loaded, data, options, Path(store), Path(run) if run else None)
+        with staged(Path(out), data) as work:
+            lines = _quantised(loaded, trial, work) if trial else ["Exported to ONNX."]
+            if not trial:
+                save_exported(loaded, work, None)
+            card = loaded.folder / CARD
+            text = card.read_text(encoding="utf-8") if card.exists() else ""
+            note = "\n".join(["The scores above are the original model's.", *lines])
+            write_text(work / CARD, f"{text}\n## Export\n\n{note}\n")
+        say("\n".join([*lines, f"The model is in {out}"]))
+    return Results(Path(out))
 
 
-def _parted(table: SampleTable, seen: np.ndarray) -> tuple[SampleTable, SampleTable]:
-    """Rows to calibrate on, from the groups that the model knows if any, and rows to score."""
-    groups = table.rows["group"]
-    known = groups.isin(groups[seen] if seen.any() else groups.unique()[::5])
+def _quantised(model: Model, trial: Trial, folder: Path) -> list[str]:
+    """Calibrate on the groups that the model knows, if any, and measure on the others."""
+    table = trial.pipeline.graded(model, trial.table)
+    groups, seen = table.rows["group"], trial.table.rows["group"][trial.known]
+    known = groups.isin(seen if len(seen) else groups.unique()[::5])
     if known.all():
         raise InputError(
             f"{table.root} has no group that is new to the model, so the loss from int8 cannot "
             "be measured. Give --int8 the whole dataset, test rows included."
         )
+    if table.left_out:
+        say(f"These are left out of the measurement:{listing(table.left_out)}")
     picked = table.rows[known].sample(min(CALIBRATION_IMAGES, known.sum()), random_state=0)
-    return table.with_rows(picked.sort_index()), table.with_rows(table.rows[~known])
+    save_exported(model, folder, list(table.with_rows(picked.sort_index()).images()))
+    after = replace(model_folder.load_model(folder), calibration=trial.model.calibration)
+    lines = _losses(trial.model, after, table.with_rows(table.rows[~known]))
+    return lines + ["Whether they are new to it was not checked."] * (trial.seen is None)
 
 
 def _dice(masks: pd.DataFrame) -> Statistics:
     return lambda weights: {"dice_cell": weighted_mean(weights, masks["dice_cell"].to_numpy(float))}
 
 
-def _losses(before: Model, after: Model, matching: Matching, table: SampleTable) -> list[str]:
-    if table.crop:
-        before, after = before.for_squares(), after.for_squares()
-    tables = [matched_predictions(model, table, matching) for model in (after, before)]
+def _losses(before: Model, after: Model, table: SampleTable) -> list[str]:
+    tables = [prediction_rows(model, table, model.run(table.images())) for model in (after, before)]
     pairs: list[list[Statistics]] = [
-        [Scores(t, matching.classes, matching.abnormal) for t in tables]
+        [Scores(t, table.classes, table.abnormal or ()) for t in tables]
     ]
-    if before.outlines_cells and before.masker and after.masker and table.has_masks:
+    if before.masker and after.masker and table.has_masks:
         pairs.append([_dice(mask_rows(each, table)) for each in (after.masker, before.masker)])
     groups, everyone = table.rows["group"].to_numpy(), np.ones((1, len(table.rows)))
     changed = (tables[0]["prediction"] != tables[1]["prediction"]).sum()

@@ -3,65 +3,135 @@
 import hashlib
 import os
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
-from cervai.console import progress_bar
+from cervai import hardware
+from cervai.commands.results import PathLike, Results, opened
+from cervai.config.recipes import data_options
+from cervai.console import progress_bar, quietly, say, say_counts
 from cervai.data.inputs import Input, find_inputs
 from cervai.data.left_out import LeftOut, write_errors
-from cervai.data.options import DataOptions
+from cervai.data.readers.common import COLUMN_SETTINGS
 from cervai.errors import InputError
-from cervai.files import LONGEST_NAME, write_csv
+from cervai.files import LONGEST_NAME, is_disk_full, write_csv
+from cervai.imaging.masks import PREDICTED
+from cervai.imaging.signatures import digest
 from cervai.imaging.views import BEYOND_FIELD
-from cervai.inference.explain import explained
-from cervai.inference.model import Model, Prediction, named
+from cervai.inference.explain import can_explain, explained
+from cervai.inference.model import Model, Prediction
 from cervai.inference.optics import Optics
 from cervai.inference.samples import Sample, SampleReader
 from cervai.outputs import staged
+from cervai.reporting.wording import SYNTHETIC_MODEL, review_line
 
 
-def predict_to_folder(
-    model: Model,
-    path: Path,
-    out: Path,
-    microns: float | None,
-    options: DataOptions,
+def predict(
+    model: PathLike | Model,
+    images: PathLike,
+    *,
+    out: PathLike,
     explain: bool = False,
-) -> tuple[pd.DataFrame, list[LeftOut]]:
-    """The predictions, and the inputs that got none."""
-    if explain and model.exported:
+    embeddings: bool = False,
+    microns: float | None = None,
+    model_microns: float | None = None,
+    settings: Mapping[str, Any] | None = None,
+    trust: str | Collection[str] = (),
+    quiet: bool = False,
+) -> Results:
+    """Write a model's predictions, and its masks, to a folder. `Model.predict` writes nothing.
+
+    Args:
+        model: A run or its model, as a folder or an object.
+        images: An image, a folder, or a table of images and points.
+        out: A new folder for the results.
+        explain: Also save Grad-CAM heatmaps.
+        embeddings: Also save `embeddings.npy`, with a row for each of `predictions.csv`.
+        microns: The images' microns per pixel, in place of those that they state.
+        model_microns: Those of the model's training images.
+        settings: A table's own column names, such as `{"data.image_column": "file"}`.
+        trust: Modules that the model may import.
+        quiet: Print nothing.
+    """
+    hardware.keep_freed_memory()
+    options = data_options(settings, only=set(COLUMN_SETTINGS) - {"label_column"})
+    loaded = opened(model, trust).trained_at(model_microns)
+    if explain and loaded.exported:
         raise InputError("An exported model has no gradients for --explain. Use the original.")
-    inputs, left_out = find_inputs(path, model.info.crop, options)
-    model = model.suited_to(inputs)
-    reader = SampleReader(model.info.crop, Optics(microns, model.info.microns))
-    with staged(out, path) as work, progress_bar() as bar:
+    if (explain and not can_explain(loaded)) or (embeddings and not loaded.classifiers):
+        raise InputError(f"This model gives no {'heatmaps' if explain else 'embeddings'}.")
+    with quietly(quiet):
+        if loaded.info.synthetic:
+            say(SYNTHETIC_MODEL)
+        inputs, left_out = find_inputs(Path(images), loaded.info.crop, options)
+        reader = SampleReader(inputs, loaded.info.crop, Optics(microns, loaded.info.microns))
+        with staged(Path(out), Path(images)) as work:
+            writer = _Writer(loaded.suited_to(inputs), reader, work, explain, embeddings)
+            table = writer.write()
+            write_errors(work, [*left_out, *reader.failures])
+        _summarise(table, Path(out))
+    return Results(Path(out))
 
-        def with_pictures(result: Prediction, sample: Sample) -> Prediction:
-            if result.mask is not None:
-                _save(sample.as_given(result.mask, 0), work / "masks", sample.source)
-            if explain:
-                picture = sample.as_given(explained(model, result), BEYOND_FIELD)
-                _save(picture, work / "heatmaps", sample.source)
-            return result
 
+@dataclass
+class _Writer:
+    model: Model
+    reader: SampleReader
+    folder: Path
+    explain: bool
+    embed: bool
+    features: list[np.ndarray] = field(default_factory=list)
+
+    def write(self) -> pd.DataFrame:
+        with progress_bar() as bar:
+            results = bar.track(self._results(), len(self.reader.inputs), description="Predicting")
+            table = self.model.tabulate(results, self.reader)
+        write_csv(self.folder / "predictions.csv", table)
+        if self.embed:
+            np.save(self.folder / "embeddings.npy", np.array(self.features, np.float32))
+        return table
+
+    def _results(self) -> Iterator[Prediction]:
         waiting: deque[Sample] = deque()  # The model reads a batch ahead of its results.
 
         def pixels() -> Iterator[np.ndarray]:
-            for sample in reader.read(inputs):
+            for sample in self.reader:
                 waiting.append(sample)
                 yield sample.pixels
 
-        results = (with_pictures(result, waiting.popleft()) for result in model.run(pixels()))
-        table = model.table(bar.track(results, total=len(inputs), description="Predicting"))
-        done = [inputs[place] for place in reader.places]
-        table = named(model.with_batch_marks(table, (each.name for each in done)), done)
-        write_csv(work / "predictions.csv", table)
-        write_errors(work, left_out := [*left_out, *reader.failures])
-    return table, left_out
+        for result in self.model.run(pixels()):
+            self._save_pictures(result, waiting.popleft())
+            self.features += [result.features] * self.embed
+            yield result
+
+    def _save_pictures(self, result: Prediction, sample: Sample) -> None:
+        try:
+            if result.mask is not None:
+                _save(sample.as_given(result.mask, 0), self.folder / "masks", sample.source)
+            if self.explain:
+                picture = sample.as_given(explained(self.model, result), BEYOND_FIELD)
+                _save(picture, self.folder / "heatmaps", sample.source)
+        except OSError as error:
+            if is_disk_full(error):
+                raise
+            why = f"it has its row, but its picture cannot be saved ({error.strerror}). Rename it."
+            self.reader.failures.append(LeftOut(sample.source.name, why))
+
+
+def _summarise(table: pd.DataFrame, out: Path) -> None:
+    if "prediction" in table:
+        reasons = table["review"][table["review"] != ""]
+        say_counts(table["prediction"])
+        say(review_line(len(reasons), len(table)))
+        say_counts(reasons)
+    say(f"{len(table):,} predictions are in {out / 'predictions.csv'}")
 
 
 def _save(pixels: np.ndarray, folder: Path, source: Input) -> None:
@@ -73,7 +143,10 @@ def _save(pixels: np.ndarray, folder: Path, source: Input) -> None:
     point = ".{}_{}".format(*source.point) if source.point else ""
     path = folder.joinpath(*parts[:-1], _fitting(parts[-1], f"{point}.png"))
     path.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(pixels).save(path)
+    notes = PngInfo()
+    if pixels.ndim == 2:  # By which an untouched mask is never taken for the truth.
+        notes.add_text(PREDICTED, digest(pixels))
+    Image.fromarray(pixels).save(path, pnginfo=notes)
 
 
 def _fitting(name: str, ending: str) -> str:

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TextIO
@@ -10,23 +10,33 @@ from typing import Any, TextIO
 import numpy as np
 import pandas as pd
 
-from cervai.console import say
+from cervai import __version__
+from cervai.commands.results import PathLike, Results, opened
+from cervai.console import quietly, say, say_counts
 from cervai.data.annotations.detections import SUFFIX, Detection, write_detections
 from cervai.data.inputs import find_scans
 from cervai.data.left_out import ERRORS, LeftOut, write_errors
 from cervai.errors import DamagedModelError, InputError, listing
-from cervai.files import LONGEST_NAME, csv_text, replacing, require_outside, write_csv
+from cervai.files import LONGEST_NAME, csv_text, is_disk_full, replacing, require_outside, write_csv
 from cervai.imaging.reading import orientation_of
 from cervai.imaging.slides import Scan, is_slide, open_scan, scenes_of
-from cervai.inference.folder import DESCRIPTION, find_model, load_model
+from cervai.inference.finding import TILE
+from cervai.inference.folder import DESCRIPTION
 from cervai.inference.model import Model
 from cervai.inference.optics import Optics
-from cervai.inference.screening import SUMMARY, fewest_cells, picture_of, screen_scan, summary_of
+from cervai.inference.screening import (
+    CLEAR,
+    SUMMARY,
+    fewest_cells,
+    picture_of,
+    screen_scan,
+    summary_of,
+)
 from cervai.outputs import exclusive, remove, require_empty
 from cervai.reporting.examples import Example, thumbnail
 from cervai.reporting.overlays import Colour, class_colours, overlay
 from cervai.reporting.pages import write_screening_page
-from cervai.reporting.wording import SYNTHETIC_MODEL, WEAK
+from cervai.reporting.wording import SYNTHETIC_MODEL, WEAK, review_line
 from cervai.store import key_of
 
 PROGRESS = ".screening"
@@ -64,8 +74,24 @@ class _Screening:
                 raise
             except InputError as error:
                 self.left_out.append(LeftOut(name, str(error)))
+            except OSError as error:
+                if is_disk_full(error):
+                    raise
+                self.left_out.append(
+                    LeftOut(name, f"its results cannot be saved ({error.strerror}).")
+                )
             else:
                 file.write(csv_text(cells.assign(image=name)[columns], header=False))
+
+    def summaries(self) -> pd.DataFrame:
+        """The rows of `images.csv`. A folder can show a shift that none of its images does."""
+        images = pd.DataFrame(self.images, columns=["image", *SUMMARY, "notes", "unusual"])
+        names = np.repeat(images["image"].to_numpy(), images["cells"].to_numpy(int))
+        unusual = np.concatenate([[], *images.pop("unusual")]).astype(bool)
+        shifted = images["image"].isin(names[self.model.calibration.shifted(unusual, names)])
+        images.loc[doubted := shifted & (images["status"] == CLEAR), "status"] = "review"
+        images.loc[doubted, "notes"] += " Its folder is unlike the training data."
+        return images.assign(notes=images["notes"].str.strip())
 
     def _screened(self, name: str, path: Path, scene: int) -> pd.DataFrame:
         geojson = self.progress.parents[1] / f"{name}{SUFFIX}"
@@ -86,7 +112,8 @@ class _Screening:
                 write_detections(geojson, _detections(cells, self.colours), orientation_of(path))
             summary = summary_of(cells, fewest_cells(scan, scale))
             self._illustrate(name, scan, scale, cells, summary)
-        self.images.append({"image": name, **summary, "notes": " ".join(scan.notes)})
+        more = {"notes": " ".join(scan.notes), "unusual": cells["unusual"].to_numpy(bool)}
+        self.images.append({"image": name, **summary, **more})
         return cells
 
     def _illustrate(
@@ -108,23 +135,57 @@ class _Screening:
                 _insert(self.gallery, Example(place, caption, [picture], rank), GALLERY)
 
 
-def screen_to_folder(
-    source: Path, path: Path, out: Path, microns: float | None, trained: float | None, tile: int
-) -> tuple[pd.DataFrame, list[LeftOut]]:
-    """The table of images, and the inputs that were not screened. Run again, it continues."""
-    model = load_model(source)
-    if model.finder is None:
+def screen(
+    model: PathLike | Model,
+    images: PathLike,
+    *,
+    out: PathLike,
+    microns: float | None = None,
+    model_microns: float | None = None,
+    tile: int | None = None,
+    trust: str | Collection[str] = (),
+    quiet: bool = False,
+) -> Results:
+    """Find and grade the cells of fields or slides. Given again, it continues.
+
+    Args:
+        model: A `screening` run or its model, as a folder or an object.
+        images: A field, a slide, or a folder of them.
+        out: A new folder for the tables `cells` and `images`, the GeoJSON files and the report.
+        microns: The images' microns per pixel, in place of those that they state.
+        model_microns: Those of the model's training images.
+        tile: The side of the tiles that slides are read in. It changes only time and memory.
+        trust: Modules that the model may import.
+        quiet: Print nothing.
+    """
+    loaded = opened(model, trust).trained_at(model_microns)
+    if not (loaded.finder and loaded.classifiers):
         raise InputError(
-            f"The model in {source} cannot find cells. Train one with `cervai pipeline screening`."
+            f"The model in {loaded.folder} cannot find cells and grade them. "
+            "Train one with `cervai pipeline screening`."
         )
-    if warnings := [SYNTHETIC_MODEL] * model.info.synthetic + [WEAK] * model.info.weak:
-        say("\n".join(warnings))
-    optics = Optics(microns, trained or model.info.microns)
+    if tile and not loaded.finder.grades_squares:
+        raise InputError("The thresholds' tiles are fixed, so --tile has no effect. Leave it out.")
+    with quietly(quiet):
+        for warning in [SYNTHETIC_MODEL] * loaded.info.synthetic + [WEAK] * loaded.info.weak:
+            say(warning)
+        optics = Optics(microns, loaded.info.microns)
+        found = _screen(loaded, Path(images), Path(out), optics, tile or TILE)
+        say_counts(found["status"])
+        cells = found["cells"].sum()
+        say(f"{cells:,} cells in {len(found):,} images: {Path(out, 'report.html')}")
+        say(review_line(found["review"].sum(), cells))
+    return Results(Path(out))
+
+
+def _screen(model: Model, path: Path, out: Path, optics: Optics, tile: int) -> pd.DataFrame:
     root, names, left_out = find_scans(path)
     scenes = _scenes(root, names, optics, left_out)
     require_outside(out, path)
-    description = hashlib.sha256((find_model(source) / DESCRIPTION).read_bytes()).hexdigest()
-    job = key_of([description, microns, optics.trained, tile, str(path.resolve())])
+    description = hashlib.sha256((model.folder / DESCRIPTION).read_bytes()).hexdigest()
+    job = key_of(
+        [__version__, description, optics.given, optics.trained, tile, str(path.resolve())]
+    )
     _require_free(progress := out / PROGRESS / job)
     with exclusive(out):
         _require_free(progress)
@@ -135,14 +196,14 @@ def screen_to_folder(
             scratch.open("w", encoding="utf-8", errors="backslashreplace") as file,
         ):
             found.write_cells(scenes, file)
-        images = pd.DataFrame(found.images, columns=["image", *SUMMARY, "notes"])
+        images = found.summaries()
         write_csv(out / "images.csv", images)
         remove(out / ERRORS)
         write_errors(out, left_out)
         write_screening_page(out, model.info, images, left_out, found.overlays, found.gallery)
         # Renamed first, since a half-deleted record would pass for one of changed files.
         remove(progress.parent.rename(out / f"{PROGRESS}-{job}"))
-    return images, left_out
+    return images
 
 
 def _require_free(progress: Path) -> None:

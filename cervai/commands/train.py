@@ -1,207 +1,164 @@
-"""`cervai pipeline`: from a dataset to scored, saved models."""
+"""`cervai pipeline` and `cervai.train`: from a dataset to scored, saved models."""
 
-import math
-import shutil
-from collections.abc import Collection
-from itertools import product
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from cervai import __version__
 from cervai.commands.compare import compare_runs
+from cervai.commands.results import PathLike, Run, Runs, trusted
+from cervai.config.recipes import asked_keys, given_keys, load_settings
 from cervai.config.settings import Settings
-from cervai.console import say
-from cervai.data.demo import write_demo, write_demo_fields
-from cervai.data.left_out import write_errors
+from cervai.console import quietly, say
+from cervai.data.loading.datamodules import AnyDataModule
 from cervai.errors import InputError
-from cervai.files import require_outside, write_json, write_text
-from cervai.inference.finding import LearnedFinder
-from cervai.inference.folder import load_model, save_model, verify_model
-from cervai.inference.model import Model
+from cervai.files import require_outside
 from cervai.outputs import exclusive
-from cervai.pipelines.cervigram_results import CervigramResults
-from cervai.pipelines.checks import check_networks
-from cervai.pipelines.fold import train_model
+from cervai.pipelines import choose, kind_of
+from cervai.pipelines.base import Pipeline
+from cervai.pipelines.checks import try_networks
 from cervai.pipelines.preparation import prepare
-from cervai.pipelines.results import Results
-from cervai.pipelines.run_data import RunData
 from cervai.pipelines.run_folder import RunFolder
-from cervai.pipelines.screening_results import ScreeningResults
-from cervai.pipelines.stages import Stages
-from cervai.pipelines.unused import idle_settings, refuse_idle
-from cervai.pipelines.variants import VARIANTS, Variant, choose_variants
-from cervai.reporting.methods import methods_paragraph
-from cervai.reporting.model_card import model_card
-from cervai.reporting.pages import write_scores_page
+from cervai.pipelines.runner import Runner
+from cervai.pipelines.variants import VARIANTS
+from cervai.reporting import tracking
 from cervai.reporting.summary import print_summary
-from cervai.reporting.tracking import Tracker, WandbSettings, require_login
+from cervai.reporting.sweep import trial_settings
 from cervai.store import Store
+from cervai.training.build_networks import suited
+from cervai.training.process_group import lead_or_help
 
-RESULTS = {"cells": Results, "fields": ScreeningResults, "cervigrams": CervigramResults}
 
+def train(
+    name: str,
+    data: PathLike | AnyDataModule | None = None,
+    *,
+    out: PathLike,
+    config: PathLike = "quick",
+    settings: Mapping[str, Any] | None = None,
+    callbacks: Sequence[Any] = (),
+    logger: Any = None,
+    demo: bool = False,
+    devices: int | None = None,
+    trust: str | Collection[str] = (),
+    quiet: bool = False,
+) -> Run | Runs:
+    """Train, score and save a pipeline. Given again, it continues or finds itself finished.
 
-def run_pipeline(
-    names: str, settings: Settings, out: Path, given: Collection[str] = ()
-) -> list[RunFolder]:
-    """One variant fills `out`. Several get a folder each, share their stages, and are compared.
-
-    `given` are the keys that must take effect.
+    Args:
+        name: A pipeline, such as `res_dcgan_roi`. `all`, or several with commas, give `Runs`.
+        data: A dataset's folder or manifest, or one of cervai's DataModules.
+        out: The run's folder.
+        config: A shipped recipe, or a YAML file.
+        settings: Keys as on the command line, such as `{"classifier.epochs": 3}`. Your own
+            network, loss, optimiser or transform may be given as an object.
+        callbacks: Lightning callbacks, for every stage.
+        logger: `csv`, `tensorboard` or a Lightning logger, or a list of those, beside W&B.
+        demo: Train on synthetic cells.
+        devices: The number of GPUs, or of CPU processes.
+        trust: Modules that a saved segmenter may import.
+        quiet: Print nothing.
     """
-    variants = choose_variants(names)
-    store = Store(settings.store or out / "stages")
+    names, module = choose(name), data if isinstance(data, AnyDataModule) else None
+    direct = {"data.path": data, "callbacks": callbacks, "logger": logger, "data.demo": demo}
+    direct |= _settings_of(module) if module else {}
+    overrides = _joined(
+        trial_settings(settings or {}), {key: value for key, value in direct.items() if value}
+    )
+    chosen = load_settings(str(config), overrides, names[0])
+    out, modules = Path(out).expanduser(), set(trusted(trust))
+    store, out = Store(chosen.store or out / "stages"), tracking.trial_folder(out)
+    pipelines = [
+        kind_of(each)(each, chosen.model_copy(update={"pipeline": each}), store, modules)
+        for each in names
+    ]
+    keys = given_keys(overrides), asked_keys(str(config), overrides)
+    with quietly(quiet):
+        lead_or_help(devices, partial(_run, pipelines, module, out, *keys))
+    if len(names) == 1:
+        return Run(out, modules)
+    return Runs({each: Run(out / each, modules) for each in names})
+
+
+def _settings_of(module: AnyDataModule) -> dict[str, Any]:
+    if unused := module.loading_choices():
+        raise InputError(
+            f"Each stage has its own {unused[0]}. Give it as a setting, such as "
+            f"classifier.{unused[0]}, and not to the DataModule."
+        )
+    options = module.options.model_dump(exclude_defaults=True)
+    own = {"data.path": module.locate(), "split": module.split_file, "seed": module.seed}
+    return own | {f"data.{key}": value for key, value in options.items()}
+
+
+def _joined(settings: Mapping[str, Any], direct: dict[str, Any]) -> dict[str, Any]:
+    given = given_keys(settings)
+    if twice := set(given) & set(direct):
+        raise InputError(f"{min(twice)} is given twice. Keep one.")
+    if {"data.path", "data.demo"} <= {*set(given) - {"data.demo"}, *direct}:
+        raise InputError("Give either --data or --demo, not both.")
+    return {**settings, **direct}
+
+
+def _require_free(settings: Settings, out: Path, store: Path, several: bool) -> None:
     if (settings.data.path is None) != settings.data.demo:
         raise InputError("Give either a dataset with --data PATH, or --demo for synthetic cells.")
     read = (settings.data.path, settings.data.masks, settings.data.marks, settings.segmenter.data)
     for data in (*filter(None, read), *map(Path, settings.data.also)):
-        for written in (out, store.root):
+        for written in (out, store):
             require_outside(written, data)
-    several = len(variants) > 1
     if several and RunFolder(out).state():
         raise InputError(f"{out} holds a single run. Give --out a new folder.")
     if not (several and any(RunFolder(out / name).state() for name in VARIANTS)):
         RunFolder(out).require_free()
-    if settings.wandb.mode == "online":
-        require_login()
-    study = prepare(settings, variants, settings.data.path) if settings.data.path else None
+
+
+def _source(pipeline: Pipeline, module: AnyDataModule | None, out: Path) -> AnyDataModule:
+    settings = pipeline.settings
+    # Where masks are borrowed, those are the ones that data.mask_values describes.
+    options = settings.data.model_copy(
+        update={"mask_values": None} if settings.segmenter.data else {}
+    )
+    if module:
+        return module.with_options(options)
+    path = settings.data.path or out / "demo-cells"
+    if settings.data.demo and not (path / "manifest.csv").exists():  # It is written last.
+        pipeline.write_demo(path)
+    return AnyDataModule(path, options=options)
+
+
+def _run(
+    pipelines: list[Pipeline],
+    module: AnyDataModule | None,
+    out: Path,
+    given: Collection[str],
+    asked: Collection[str],
+) -> None:
+    """One pipeline fills `out`. Several get a folder each, share their stages, and are compared."""
+    first, several = pipelines[0], len(pipelines) > 1
+    settings = first.settings
+    _require_free(settings, out, first.store.root, several)
+    tracking.require_ready(settings.wandb, len(pipelines))
+    # Bad data must leave no folder behind, but the demo is drawn into it.
+    data = None if settings.data.demo else prepare(pipelines, _source(first, module, out), given)
     with exclusive(out):
-        study = study or prepare(settings, variants, _demo_cells(out, variants[0]))
-        refuse_idle(given, idle_settings(settings, variants, study))
-        runs = {v: RunFolder(out / v.name if several else out) for v in variants}
-        own = {v: settings.model_copy(update={"pipeline": v.name}) for v in variants}
-        todo = [v for v in variants if not runs[v].holds_finished(own[v], study.key(v))]
-        if todo:
-            check_networks(settings, todo, study)
-        for variant, run in runs.items():
-            if variant in todo:
-                _run_variant(variant, own[variant], study, store, run)
+        data = data or prepare(pipelines, _source(first, module, out), given)
+        members = [suited(settings.classifier, each, asked) for each in settings.classifier.members]
+        runners = [
+            Runner(each, data, members, RunFolder(out / each.name if several else out))
+            for each in pipelines
+        ]
+        done = [r.run.holds_finished(r.pipeline.settings, r.data_key) for r in runners]
+        sections = dict.fromkeys(name for each in pipelines for name in each.sections(data))
+        if not all(done) or any(getattr(getattr(settings, s), "network", None) for s in sections):
+            first.trust.update(try_networks(settings, members, sections, data))
+        for runner, finished in zip(runners, done, strict=True):
+            if finished:
+                say(f"\n{runner.pipeline.name} is already finished in {runner.run.path}.")
+                runner.revisit()
             else:
-                say(f"\n{variant.name} is already finished in {run.path}.")
-                _restore_models(variant, own[variant], study, store, run)
-            print_summary(run.metrics(), run.path)
+                runner.train()
+            if not tracking.in_sweep():  # Nobody is to tune on test scores.
+                print_summary(runner.run.metrics(), runner.run.path)
         if several:
-            compare_runs([run.path for run in runs.values()], out / "comparison", settings.wandb)
-    return list(runs.values())
-
-
-def _demo_cells(out: Path, variant: Variant) -> Path:
-    folder = out / "demo-cells"
-    if not (folder / "manifest.csv").exists():  # It is written last.
-        (write_demo_fields if variant.subject == "fields" else write_demo)(folder)
-    return folder
-
-
-def _run_variant(
-    variant: Variant, settings: Settings, study: RunData, store: Store, run: RunFolder
-) -> None:
-    split = study.cohort.split
-    run.begin(settings, study.key(variant), split.as_rows())
-    config = settings.recipe() | {"variant": variant.name, "dataset": split.table.name}
-    tracker = Tracker(settings.wandb, run.path, variant.name, config)
-    results, records = RESULTS[variant.subject](study), []
-    models: list[dict[str, Any]] = []
-    for repeat, fold in product(range(settings.repeats), split.folds):
-        seed = settings.seed + repeat
-        say(f"\n{variant.name}, fold {fold}, seed {seed}")
-        stages = Stages(settings, store, tracker, fold, seed)
-        place = f"folds/seed{seed}-fold{fold}" if models else "model"
-        trained, seen = train_model(variant, study, stages)
-        seen.save(run.path, save_model(trained, run.path / place))
-        # What is scored is what is shipped: the saved folder, on the raw files.
-        model = load_model(run.path / place)
-        found = (f"{name} {value:.3f}" for name, value in model.info.validation.items())
-        say(f"On validation rows: {', '.join(found)}")
-        results.add(model, stages, repeat if settings.repeats > 1 else None)
-        records += stages.records
-        models.append({"folder": place, "fold": fold, "seed": seed, **_fitted(model)})
-
-    results.write(run)
-    write_errors(run.path, study.left_out)
-    for record in (record for record in records if record["stage"] == "generate"):
-        name = f"gan/seed{record['seed']}-fold{record['fold']}"
-        write_json(run.path / f"{name}.json", record["quality"])
-        shutil.copyfile(store.root / record["key"] / "samples.png", run.path / f"{name}.png")
-        record["samples"] = f"{name}.png"
-    metrics = _metrics(variant, settings, study, results.scores(run), records, models)
-    metrics["methods"] = methods_paragraph(metrics, settings.recipe(), variant.view)
-    write_json(run.path / "metrics.json", metrics)
-    scored = run.table("predictions.csv")
-    write_scores_page(run.path, metrics, scored, results.examples, split.as_rows(), study.audit)
-    for entry in models:
-        write_text(run.path / entry["folder"] / "README.md", model_card(metrics, entry))
-    tracker.scores(metrics, scored, run.path)
-    run.finish()
-
-
-def _restore_models(
-    variant: Variant, settings: Settings, study: RunData, store: Store, run: RunFolder
-) -> None:
-    """Make a finished run's lost model folders again, if that gives the models that it scored."""
-    metrics = run.metrics()
-    for entry in metrics["models"]:
-        try:
-            verify_model(folder := run.path / entry["folder"])
-            continue
-        except InputError:
-            say(f"{folder} is missing or damaged, so it is made again.")
-        quiet = Tracker(WandbSettings(mode="disabled"), run.path, variant.name, {})
-        stages = Stages(settings, store, quiet, entry["fold"], entry["seed"])
-        model, seen = train_model(variant, study, stages)
-        if not math.isclose(
-            model.calibration.scaling.temperature, entry["temperature"], rel_tol=1e-3
-        ):
-            raise InputError(
-                f"{folder} cannot be restored: its stages were lost too, and training gave another "
-                f"model than the one that was scored. To score that one, add --store {store.root} "
-                "and give another --out."
-            )
-        seen.save(run.path, save_model(model, folder))
-        write_text(folder / "README.md", model_card(metrics, entry))
-
-
-def _fitted(model: Model) -> dict[str, Any]:
-    scaling = model.calibration.scaling
-    return {
-        "transformer_blocks": max(member.blocks for member in model.classifiers),
-        "share": scaling.head and scaling.head.share,
-        "measurements": scaling.head.columns if scaling.head else [],
-        **scaling.model_dump(exclude={"head"}),
-        **model.info.model_dump(include={"validation", "lesions"}),
-        "finder_threshold": model.finder.threshold
-        if isinstance(model.finder, LearnedFinder)
-        else None,
-    }
-
-
-def _metrics(
-    variant: Variant,
-    settings: Settings,
-    study: RunData,
-    scores: dict[str, Any],
-    records: list[dict[str, Any]],
-    models: list[dict[str, Any]],
-) -> dict[str, Any]:
-    table = study.cohort.table
-    lent = study.lender.table if study.lender and variant.segments else None
-    return {
-        "cervai": __version__,
-        "variant": variant.name,
-        "dataset": table.describe(),
-        "synthetic": table.synthetic,
-        "also": [other.table.describe() for other in study.others],
-        "masks_from": lent and lent.describe(),
-        "saved_segmenter": study.saved.info.trained_on
-        if study.saved and variant.segments
-        else None,
-        "saved_segmenter_unchecked": bool(
-            study.saved and variant.segments and not study.saved_seen
-        ),
-        "grouping": table.grouping or "not grouped",
-        "left_out": len(study.left_out),
-        "given_split": study.cohort.split.given,
-        "carved_roles": study.cohort.split.carved,
-        "folds": len(study.cohort.split.folds),
-        "repeats": settings.repeats,
-        **scores,
-        "models": models,
-        "stages": records,
-    }
+            compare_runs([each.run.path for each in runners], out / "comparison", settings.wandb)

@@ -2,8 +2,7 @@
 
 import difflib
 import os
-import re
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,9 @@ import yaml
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
+from cervai.config.parsing import textual_yaml, typed_yaml
 from cervai.config.settings import Settings
+from cervai.data.options import DataOptions
 from cervai.errors import InputError, listing
 from cervai.options import NULLS, Options
 
@@ -34,6 +35,7 @@ PATHS = (
     "classifier.weights",
 )
 PARTS = ("network", "loss", "optimizer", "transform")
+BACKBONES = "classifier.backbones"
 # What the shipped recipes choose for the default trunk. Any other keeps its own, unless asked.
 OWN_WAYS = {
     "classifier.depth": None,
@@ -41,7 +43,6 @@ OWN_WAYS = {
     "classifier.size": None,
     "classifier.pooling": "own",
 }
-_EXPONENT = re.compile(r"[-+]?\d+(\.\d*)?e[-+]?\d+", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -52,38 +53,6 @@ class Layer:
     if_several: dict[str, Any] = field(default_factory=dict)
     shipped: bool = False
     asked: bool = False
-
-
-class _TextLoader(yaml.BaseLoader):
-    """Leaves every value as text, so that classes named `no` or `007` keep their names."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        mapping = super().construct_mapping(node, deep)
-        keys = [key.value.lower() for key, _ in node.value]
-        if twice := [key for key in keys if keys.count(key) > 1]:
-            raise yaml.YAMLError(f"{twice[0]} is given twice; keep one")
-        for key, value in node.value:
-            if key.value == "init_args":  # No field says what types these have.
-                mapping["init_args"] = _typed(yaml.serialize(value, Dumper=yaml.BaseDumper)) or {}
-        return mapping
-
-
-def _typed(text: str) -> Any:
-    def numbers(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {name: numbers(member) for name, member in value.items()}
-        if isinstance(value, list):
-            return list(map(numbers, value))
-        return float(value) if isinstance(value, str) and _EXPONENT.fullmatch(value) else value
-
-    return numbers(yaml.safe_load(text))  # Which takes 1e-3 for text.
-
-
-def _parse(text: str, source: object) -> Any:
-    try:
-        return yaml.load(text, _TextLoader)
-    except yaml.YAMLError as error:
-        raise InputError(f"{source} is not valid YAML: {error}") from error
 
 
 def find_recipe(name: str, shelf: Path = EXPERIMENTS) -> Path:
@@ -139,7 +108,7 @@ def _read(path: Path, above: tuple[Path, ...] = ()) -> list[Layer]:
     if path.stat().st_size > BYTE_LIMIT:
         raise InputError(f"{path} is too large for a recipe: the limit is 1 MB.")
     try:
-        values = _parse(path.read_text(encoding="utf-8-sig"), path) or {}
+        values = textual_yaml(path.read_text(encoding="utf-8-sig"), path) or {}
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     if not isinstance(values, dict):
@@ -172,9 +141,9 @@ def _layers(recipe: str, overrides: Mapping[str, Any], pipeline: str) -> list[La
     given = _flattened(overrides, "cervai")
     for key, text in given.items():
         if isinstance(text, str) and key not in KEYS and key != "classifier.drop_path":
-            given[key] = _typed(text)
+            given[key] = typed_yaml(text)
         elif isinstance(text, str) and text.startswith(("[", "{")) and _is_structured(key):
-            given[key] = _parse(text, f"--{key}")
+            given[key] = textual_yaml(text, f"--{key}")
     # A dataset on the command line replaces the recipe's, of either kind.
     if "data.path" in given:
         given.setdefault("data.demo", False)
@@ -191,23 +160,35 @@ def _is_structured(key: str) -> bool:
 def _merged(layers: list[Layer]) -> dict[str, Any]:
     also = [layer.values["data.also"] for layer in layers if "data.also" in layer.values]
     further = _datasets(also[-1] if also else "")
-    default_trunk = layers[0].values["classifier.backbones"]
     merged: dict[str, Any] = {}
-    for_default_trunk: set[str] = set()
     for layer in layers:
         values = layer.values | (layer.if_several if further else {})
         if not layer.shipped:  # Whoever asks for a number of epochs gets them.
             epochs = (key for key in values if key.endswith(".epochs") and key in KEYS)
             merged |= dict.fromkeys(key.replace(".epochs", ".step_budget") for key in epochs)
         merged |= values
-        for_default_trunk -= values.keys()
-        if layer.shipped and _names(merged["classifier.backbones"]) == default_trunk:
-            for_default_trunk |= values.keys() & OWN_WAYS
-    if merged.get("classifier.network") not in (None, *NULLS):
-        for_default_trunk.discard("classifier.size")  # A user's network states none.
-    elif _names(merged["classifier.backbones"]) == default_trunk:
-        for_default_trunk.clear()
-    return merged | {key: OWN_WAYS[key] for key in for_default_trunk} | {"data.also": further}
+    reset = {key: OWN_WAYS[key] for key in _for_another_trunk(layers, merged, bool(further))}
+    return merged | reset | {"data.also": further}
+
+
+def _for_another_trunk(layers: list[Layer], merged: dict[str, Any], further: bool) -> Iterator[str]:
+    """Those of `OWN_WAYS` that nobody asked for, and that were chosen for another network."""
+    default = trunk = layers[0].values[BACKBONES]
+    chosen_for: dict[str, list[str] | None] = {}
+    named = False
+    for layer in layers:
+        if BACKBONES in layer.values:
+            trunk, named = _names(layer.values[BACKBONES]), layer.asked
+        keys = OWN_WAYS.keys() & {*layer.values, *(layer.if_several if further else ())}
+        chosen_for |= dict.fromkeys(keys, None if layer.asked else trunk)
+    own_network = merged.get("classifier.network") not in (None, *NULLS)
+    for key, theirs in chosen_for.items():
+        if own_network:  # It states no size.
+            stale = theirs and key != "classifier.size"
+        else:
+            stale = theirs and trunk not in (theirs, default) and (named or theirs == default)
+        if stale:
+            yield key
 
 
 def _names(written: Any) -> list[str]:
@@ -284,3 +265,15 @@ def _faults(error: ValidationError) -> list[str]:
 
 def dump_settings(settings: Settings) -> str:
     return yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+
+
+def data_options(
+    overrides: Mapping[str, Any] | None, only: Collection[str] | None = None
+) -> DataOptions:
+    """For a command that only reads data. It must be able to honour each one that is given."""
+    usable = [f"data.{name}" for name in (DataOptions.model_fields if only is None else only)]
+    keys = given_keys(overrides or {})
+    if idle := [key for key in keys if key not in usable]:
+        raise InputError(f"--{idle[0]} would have no effect here. Leave it out.")
+    given = {key.removeprefix("data.") for key in keys}
+    return DataOptions(**load_settings(overrides=overrides).data.model_dump(include=given))

@@ -42,14 +42,10 @@ class Section(Options):
         values = self.model_dump(mode="json", exclude=set(exclude))
         for name in values:
             if isinstance(value := getattr(self, name), Component):
-                values[name] = _hashed(value)
+                values[name] = f"{value.class_path} (code {value.code_and_files})"
             elif name == "callbacks":
-                values[name] = list(map(_hashed, value))
+                values[name] = [f"{each.class_path} (code {each.code})" for each in value]
         return values
-
-
-def _hashed(part: Component) -> str:
-    return f"{part.class_path} (code {part.code})"
 
 
 class DataSettings(DataOptions):
@@ -256,6 +252,8 @@ class Settings(Section):
     """Lightning callbacks for every stage."""
     logger: Loggers = ()
     """Beside W&B: csv, tensorboard, or a Lightning logger's class."""
+    cuda_graphs: bool = False
+    """On one GPU, replay each step as a CUDA graph, and compile long stages."""
     store: Path | None = None
     """Where stage results are kept. By default RUN/stages."""
     wandb: WandbSettings = WandbSettings()
@@ -264,4 +262,5 @@ class Settings(Section):
         """The settings that shape a result, without a path or a name from the user's data."""
         paths = ("data", "model", "weights")
         sections = {name: v.recipe(paths) for name, v in self if isinstance(v, Section)}
-        return super().recipe({"data", "split", "store", "wandb", "logger", *exclude}) | sections
+        aside = {"data", "split", "store", "wandb", "logger", "cuda_graphs", *exclude}
+        return super().recipe(aside) | sections

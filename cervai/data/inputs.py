@@ -16,7 +16,7 @@ from cervai.data.inventory import Inventory
 from cervai.data.left_out import LeftOut
 from cervai.data.listing import is_image
 from cervai.data.options import DataOptions
-from cervai.data.pairing import find_masks, pair
+from cervai.data.pairing import find_masks, in_mask_folder, pair
 from cervai.data.readers import cric, read_table, sipakmed
 from cervai.data.readers.common import COLUMN_SETTINGS, Source, refuse_settings
 from cervai.errors import InputError, listing
@@ -88,6 +88,8 @@ def pictures_in(inventory: Inventory) -> tuple[list[PurePosixPath], list[LeftOut
     masks = {file for file in find_masks(inventory.files) if _looks_flat(inventory.root / file)}
     pictures = [file for file in inventory.files if is_image(file) and file not in masks]
     lone = pair(map(str, pictures), masks).lone if masks else []
+    # A table may pair those in a folder of masks with images of other names.
+    lone = [name for name in lone if not in_mask_folder(PurePosixPath(name))]
     if paired := set(map(str, masks)).difference(lone):
         say(f"{len(paired):,} masks are passed over, such as {min(paired)}.")
     taken = [*map(str, [*pictures, *masks]), *inventory.without_pixels()]

@@ -38,8 +38,11 @@ _IMAGE_WORD = _affix(r"images?(?:tr|ts)?|imgs?|jpegimages|raw|0000")
 
 def _surely_mask(path: PurePosixPath) -> bool:
     """Whether the path alone says so."""
-    in_folder = any(part.lower() in MASK_FOLDERS for part in path.parent.parts)
-    return in_folder or bool(_SURELY_MASK.search(_name(path)))
+    return in_mask_folder(path) or bool(_SURELY_MASK.search(_name(path)))
+
+
+def in_mask_folder(path: PurePosixPath) -> bool:
+    return any(part.lower() in MASK_FOLDERS for part in path.parent.parts)
 
 
 def find_masks(files: Iterable[PurePosixPath]) -> set[PurePosixPath]:

@@ -49,7 +49,7 @@ class Split:
         return [int(fold) for fold in self.roles.columns]
 
     def part(self, fold: int, role: str) -> SampleTable:
-        return self.table.with_rows(self.table.rows[self.roles[fold] == role])
+        return self.table.part(self.table.rows[self.roles[fold] == role])
 
     def as_rows(self) -> pd.DataFrame:
         """The contents of `split.csv`."""

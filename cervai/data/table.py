@@ -29,6 +29,7 @@ class SampleTable:
     A manifest's further columns follow, as `extra:<name>`. Paths are relative to `root`.
     `abnormal` is None until known, and empty where the classes say
     nothing about disease. `grades` ranks the classes, if they have an order.
+    `scheme` fixes the classes, for a part of a dataset that may lack some.
 
     `grouping` says what the groups are, to follow "grouped by". It is None where nothing tells who
     a sample came from. `left_out` lists the inputs that were given but give no row.
@@ -51,9 +52,12 @@ class SampleTable:
     left_out: tuple[LeftOut, ...] = ()
     microns: float | None = None
     scale: float = 1
+    scheme: tuple[str, ...] | None = None
 
     @property
     def classes(self) -> list[str]:
+        if self.scheme is not None:
+            return list(self.scheme)
         return sorted(set(self.rows["label"]), key=lambda name: (self.grades.get(name, 0), name))
 
     @property
@@ -76,6 +80,9 @@ class SampleTable:
         if "extracted" not in self.rows:
             return self
         return self.with_rows(self.rows[~self.rows.groupby("image")["extracted"].transform("any")])
+
+    def part(self, rows: pd.DataFrame) -> Self:
+        return replace(self, rows=rows, scheme=tuple(self.classes))
 
     def masked(self) -> Self:
         return self.with_rows(self.rows[self.rows["mask"] != ""])

@@ -1,6 +1,6 @@
 """Scores of finding cells, and of the whole chain, from a table of marks and finds.
 
-A row has a `label` if it was marked and a `p_abnormal` if it was found; a match has both.
+A row has a `label` if it was marked and a `found_x` if it was found; a match has both.
 """
 
 from collections.abc import Sequence
@@ -13,6 +13,8 @@ from cervai.evaluation.decision import ABNORMAL_FROM
 from cervai.evaluation.finding import match_points
 from cervai.evaluation.intervals import Estimate, estimate, ratio
 
+CANDIDATES = 100
+
 
 def points_of(table: pd.DataFrame) -> np.ndarray:
     return table[["x", "y"]].to_numpy(float)
@@ -24,41 +26,63 @@ def match_cells(marks: pd.DataFrame, cells: pd.DataFrame, radius: float) -> pd.D
     marked, found = match_points(points_of(marks), points_of(cells), radius)
     places = np.arange(len(cells)) + len(marks)
     places[found] = marked
-    finds = cells[["x", "y", "prediction", "p_abnormal"]].set_axis(places)
+    finds = cells.filter(["x", "y", "prediction", "p_abnormal"]).set_axis(places)
     finds = finds.rename(columns={"x": "found_x", "y": "found_y"})
     return marks[["x", "y", "label"]].join(finds, how="outer")
 
 
-def best_threshold(confidences: np.ndarray, matched: np.ndarray, marks: int) -> tuple[float, float]:
-    """The middle of those within half a point of the best F1, which is steadier, and its F1."""
-    order = np.argsort(-confidences)
-    f1 = 2 * np.cumsum(matched[order]) / (np.arange(len(order)) + 1 + marks)
-    good = np.flatnonzero(f1 >= f1.max() - 0.005)
-    return float(confidences[order][chosen := good[len(good) // 2]]), float(f1[chosen])
+def best_threshold(
+    fields: Sequence[tuple[np.ndarray, np.ndarray, np.ndarray]], radius: float
+) -> tuple[float, float]:
+    """From each field's marks, finds and their confidences: a threshold, and its F1.
+
+    It is the middle of those within half a point of the best F1, which is steadier than the best.
+    """
+    confidences = np.concatenate([field[2] for field in fields])
+    thresholds = np.unique(np.quantile(confidences, np.linspace(0, 1, CANDIDATES), method="lower"))
+    marks, f1 = sum(len(field[0]) for field in fields), []
+    for least in thresholds:
+        pairs = (match_points(truth, found[sure >= least], radius) for truth, found, sure in fields)
+        f1.append(2 * sum(len(pair[0]) for pair in pairs) / (marks + (confidences >= least).sum()))
+    good = np.flatnonzero(np.array(f1) >= max(f1) - 0.005)
+    return float(thresholds[chosen := good[len(good) // 2]]), float(f1[chosen])
 
 
-def score_cells(table: pd.DataFrame, abnormal: Sequence[str]) -> dict[str, Estimate]:
-    marked, found = (
-        (table["label"].fillna("") != "").to_numpy(),
-        table["p_abnormal"].notna().to_numpy(),
-    )
-    sick = table["label"].isin(abnormal).to_numpy()
-    called = (table["p_abnormal"] >= ABNORMAL_FROM).to_numpy()
-    shares = {
-        "finding_precision": (marked & found, found),
-        "finding_recall": (marked & found, marked),
-        "finding_f1": (2.0 * (marked & found), 1.0 * marked + found),
-        "abnormal_found": (sick & found, sick),
-        "chain_sensitivity": (sick & called, sick),
-        "chain_specificity": (marked & ~sick & ~called, marked & ~sick),
-        "chain_precision": (sick & called, called),
-    }
-    groups = table["group"]
+def _marked_and_found(table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    return (table["label"].fillna("") != "").to_numpy(), table["found_x"].notna().to_numpy()
+
+
+def _ratios(
+    shares: dict[str, tuple[np.ndarray, np.ndarray]], groups: pd.Series
+) -> dict[str, Estimate]:
     return estimate(
         lambda weights: {name: ratio(weights @ a, weights @ b) for name, (a, b) in shares.items()},
         groups.to_numpy(),
         {name: groups[among > 0].nunique() for name, (_, among) in shares.items()},
     )
+
+
+def score_finding(table: pd.DataFrame) -> dict[str, Estimate]:
+    marked, found = _marked_and_found(table)
+    shares = {
+        "finding_precision": (marked & found, found),
+        "finding_recall": (marked & found, marked),
+        "finding_f1": (2.0 * (marked & found), 1.0 * marked + found),
+    }
+    return _ratios(shares, table["group"])
+
+
+def score_cells(table: pd.DataFrame, abnormal: Sequence[str]) -> dict[str, Estimate]:
+    marked, found = _marked_and_found(table)
+    sick = table["label"].isin(abnormal).to_numpy()
+    called = (table["p_abnormal"] >= ABNORMAL_FROM).to_numpy()
+    shares = {
+        "abnormal_found": (sick & found, sick),
+        "chain_sensitivity": (sick & called, sick),
+        "chain_specificity": (marked & ~sick & ~called, marked & ~sick),
+        "chain_precision": (sick & called, called),
+    }
+    return score_finding(table) | _ratios(shares, table["group"])
 
 
 def score_fields(fields: pd.DataFrame) -> dict[str, Estimate]:

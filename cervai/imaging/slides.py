@@ -155,14 +155,22 @@ def open_scan(path: Path, scene: int = 0) -> Iterator[Scan]:
         chosen = scenes[scene]
         pyramid = chosen.load()
         if not chosen.is_slide:
-            field = Image.fromarray(upright_pixels(chosen, pyramid))
-            pyramid = replace(pyramid, levels=[Level(1, field.size, field.crop)])
+            pyramid = replace(pyramid, levels=_in_memory(upright_pixels(chosen, pyramid)))
         scan = Scan(pyramid, chosen.is_slide, chosen.microns)
         try:
             yield scan
         finally:
             # The cache refers back to its scan, and would keep both until a garbage collection.
             del scan._block
+
+
+def _in_memory(pixels: np.ndarray) -> list[Level]:
+    field = Image.fromarray(pixels)
+    return [Level(1, field.size, field.crop)]
+
+
+def scan_of(pixels: np.ndarray) -> Scan:
+    return Scan(Pyramid(_in_memory(pixels)), False, None)
 
 
 def scenes_of(path: Path) -> list[float | None]:

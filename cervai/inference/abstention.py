@@ -18,6 +18,7 @@ UNLIKE_SHARE, CLOSE_SHARE, UNUSUAL_SHARE = 0.01, 0.02, 0.1
 WIDEST_MARGIN = 0.5
 # A limit from a few validation groups is often too tight for the next ones.
 FEATURE_SLACK = 1.2
+ABNORMAL_SLACK = 1.5  # A cell that is called abnormal reaches a person in any case.
 ODD_SIZE = 2.5  # Standard deviations.
 # A batch has shifted if it has this many times its due of unusual images, and not by chance.
 EXCESS, CHANCE = 5, 1e-4
@@ -123,12 +124,14 @@ class Abstention:
 
     def strangeness(self, evidence: Evidence, normal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which images are unlike the training data, and which are unusual: a milder test."""
-        unlike = self.features.distances(evidence.features) > self.limits[0]
+        deep = self.features.distances(evidence.features)
         if self.appearance is None:
-            return unlike, unlike
-        distances, (unusual, furthest) = self.appearance.distances(evidence), self.appearance.bounds
+            return deep > self.limits[0], deep > self.limits[0]
+        seen, (unusual, furthest) = self.appearance.distances(evidence), self.appearance.bounds
+        slack = np.where(normal, 1, ABNORMAL_SLACK)
         odd = normal & self.appearance.oddly_sized(evidence)  # A shrunken nucleus looks normal.
-        return unlike | odd | (distances > furthest), unlike | (distances > unusual)
+        unlike = odd | (deep > slack * self.limits[0]) | (seen > slack * furthest)
+        return unlike, (deep > self.limits[0]) | (seen > unusual)
 
     def has_shifted(self, unusual: np.ndarray) -> bool:
         """Whether a batch comes from another scale, stain or camera. One image may not show it."""

@@ -1,6 +1,10 @@
 """From evidence to answers: the blend, the temperature, the threshold and the marks for review."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
@@ -115,3 +119,19 @@ class Calibration:
             tests = {CLOSE: close, DISPUTED: disputed}
         review = np.select([unlike | evidence.empty, *tests.values()], [UNLIKE, *tests], "")
         return Answers(probabilities, decision, review.tolist(), unusual & ~evidence.empty)
+
+    def shifted(self, unusual: np.ndarray, names: Iterable[str] = ()) -> np.ndarray:
+        """Which rows lie in a shifted batch. All of them are one batch, and so is each folder."""
+        batches: dict[str, list[int]] = defaultdict(list)
+        for place, name in enumerate(names):
+            for folder in _folders(name):
+                batches[folder].append(place)
+        shifted = np.zeros(len(unusual), bool)
+        for rows in (list(range(len(unusual))), *batches.values()):
+            shifted[rows] |= bool(self.abstention and self.abstention.has_shifted(unusual[rows]))
+        return shifted
+
+
+@lru_cache(maxsize=1)  # A slide's cells follow each other.
+def _folders(name: str) -> list[str]:
+    return list(map(str, PurePosixPath(name).parents[:-1]))

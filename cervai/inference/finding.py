@@ -6,8 +6,7 @@ magnification that the model was trained at.
 
 import math
 from dataclasses import dataclass
-from itertools import product
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -17,10 +16,10 @@ from torch.nn import functional
 from cervai import hardware
 from cervai.imaging.extractor import extract_cells
 from cervai.imaging.slides import Scan
+from cervai.imaging.tiling import Tile, tiles_of
 from cervai.models.finder import STRIDE
 from cervai.models.tensors import as_input, finite
 
-Box = tuple[int, int, int, int]
 TILE = 2048
 ALIGNMENT = 32
 MARGIN = 160  # Further than the network sees, in its own pixels.
@@ -41,22 +40,6 @@ class Cell:
     outline: np.ndarray | None = None
 
 
-def _boxes(width: int, height: int, step: int) -> list[Box]:
-    return [
-        (x, y, min(x + step, width), min(y + step, height))
-        for y, x in product(range(0, height, step), range(0, width, step))
-    ]
-
-
-def _widened(box: Box, margin: int, width: int, height: int) -> Box:
-    left, top = max(0, box[0] - margin), max(0, box[1] - margin)
-    return left, top, min(width, box[2] + margin) - left, min(height, box[3] + margin) - top
-
-
-def _is_blank(scan: Scan, box: Box, scale: float) -> bool:
-    return scan.is_blank(box[0], box[1], box[2] - box[0], box[3] - box[1], scale)
-
-
 @dataclass(frozen=True)
 class LearnedFinder:
     """The network sees the model's pixels times `zoom`. Peaks from `threshold` up are cells."""
@@ -65,18 +48,19 @@ class LearnedFinder:
     zoom: float
     turns: int
     threshold: float
+    grades_squares: ClassVar[bool] = True
 
-    def tiles(self, scan: Scan, scale: float, side: int = TILE) -> list[Box]:
+    def tiles(self, scan: Scan, scale: float, side: int = TILE) -> list[Tile]:
         step = ALIGNMENT * max(1, round(side * self.zoom / ALIGNMENT))
-        return _boxes(*scan.scaled_size(scale * self.zoom), step)
+        return tiles_of(*scan.scaled_size(scale * self.zoom), step)
 
-    def find(self, scan: Scan, scale: float, tile: Box) -> list[Cell]:
+    def find(self, scan: Scan, scale: float, tile: Tile) -> list[Cell]:
         size = scan.scaled_size(scale := scale * self.zoom)
-        if _is_blank(scan, tile, scale):
+        if scan.is_blank(*tile.window, scale=scale):
             return []
         # Windows are aligned alike, and end with the image or beyond the network's sight.
         right, bottom, *bounds = (n + -n % ALIGNMENT for n in (*tile[2:], *size))
-        left, top, width, height = _widened((tile[0], tile[1], right, bottom), MARGIN, *bounds)
+        left, top, width, height = Tile(*tile[:2], right, bottom).widened(MARGIN, *bounds).window
         heat = self._heat(scan.read(left, top, width, height, scale))
         places, centres, heights = _peaks(heat, self.threshold)
         places = places * STRIDE + (left, top)
@@ -117,13 +101,17 @@ def _peaks(heat: Tensor, threshold: float) -> tuple[np.ndarray, np.ndarray, np.n
 class ThresholdFinder:
     """The paper's extractor. Its thresholds depend on all that it sees, so its tiles are fixed."""
 
-    def tiles(self, scan: Scan, scale: float, side: int = TILE) -> list[Box]:
-        return _boxes(*scan.scaled_size(scale), TILE)
+    network: ClassVar[None] = None
+    threshold: ClassVar[None] = None
+    grades_squares: ClassVar[bool] = False  # The classifier gets its segments.
 
-    def find(self, scan: Scan, scale: float, tile: Box) -> list[Cell]:
-        if _is_blank(scan, tile, scale):
+    def tiles(self, scan: Scan, scale: float, side: int = TILE) -> list[Tile]:
+        return tiles_of(*scan.scaled_size(scale), TILE)
+
+    def find(self, scan: Scan, scale: float, tile: Tile) -> list[Cell]:
+        if scan.is_blank(*tile.window, scale=scale):
             return []
-        left, top, width, height = _widened(tile, PAPER_MARGIN, *scan.scaled_size(scale))
+        left, top, width, height = tile.widened(PAPER_MARGIN, *scan.scaled_size(scale)).window
         return [
             Cell(
                 x,

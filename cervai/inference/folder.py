@@ -1,7 +1,8 @@
 """The model folder: JSON with safetensors or ONNX, which run no code that is not trusted."""
 
 import hashlib
-from collections.abc import Callable, Collection, Container, Iterable, Iterator
+import json
+from collections.abc import Collection, Container, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
@@ -10,6 +11,7 @@ import numpy as np
 import safetensors.numpy
 import safetensors.torch
 import torch
+from pydantic import ValidationError
 from safetensors import SafetensorError
 from torch import nn
 
@@ -21,6 +23,7 @@ from cervai.inference.calibration import Calibration, Scaling
 from cervai.inference.finding import Finder, LearnedFinder, ThresholdFinder
 from cervai.inference.masking import Masker
 from cervai.inference.model import Model, ModelInfo
+from cervai.inference.single_networks import FinderModel, MaskModel
 from cervai.integrity import is_readable
 from cervai.models.saved import Kind, build_network, is_pickled
 from cervai.store import key_of
@@ -49,16 +52,12 @@ def load_weights(network: nn.Module, path: Path) -> Any:
     return network.eval().to(hardware.device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
-def load_network(kind: Callable[..., nn.Module], spec: dict[str, Any], weights: Path) -> Any:
-    return load_weights(kind(**spec, pretrained=False), weights)
-
-
 def networks(model: Model) -> dict[str, tuple[Any, int]]:
     """Each network and the side of its input, under the name of its file."""
     found: dict[str, tuple[Any, int]] = {
         f"classifier-{i}": (net, net.spec["size"]) for i, net in enumerate(model.classifiers)
     }
-    if masker := model.masker:
+    if masker := model.masker or model.lesion_masker:
         found["segmenter"] = masker.network, masker.size
     if isinstance(model.finder, LearnedFinder):
         found["finder"] = model.finder.network, FINDER_SAMPLE
@@ -84,6 +83,11 @@ def _checksums(folder: Path, names: Iterable[str]) -> dict[str, str]:
     return found
 
 
+def _checksum_of(description: dict[str, Any]) -> str:
+    """One changed digit of a threshold would otherwise go unnoticed."""
+    return hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()
+
+
 def _files(saved: dict[str, Any], present: Container[str]) -> list[str]:
     """All that the description needs beside it. A large export has a further file `present`."""
     specs = {f"classifier-{index}": spec for index, spec in enumerate(saved["classifiers"])}
@@ -103,7 +107,7 @@ def _files(saved: dict[str, Any], present: Container[str]) -> list[str]:
 def describe(model: Model, folder: Path, runtime: Runtime) -> str:
     """Write all of a model folder but its networks, and return the model's identity."""
     segmenter = None
-    if masker := model.masker:
+    if masker := model.masker or model.lesion_masker:
         segmenter = {"spec": masker.network.spec, "size": masker.size, "turns": masker.turns}
     finder: dict[str, Any] | None = {"method": "thresholds"} if model.finder else None
     if isinstance(model.finder, LearnedFinder):
@@ -128,7 +132,7 @@ def describe(model: Model, folder: Path, runtime: Runtime) -> str:
     present = [path.name for path in folder.iterdir()]
     description["sha256"] = _checksums(folder, _files(description, present))
     description["identity"] = model.info.identity or key_of(description["sha256"])
-    write_json(folder / DESCRIPTION, description)
+    write_json(folder / DESCRIPTION, description | {"checksum": _checksum_of(description)})
     return description["identity"]
 
 
@@ -159,6 +163,9 @@ def _as_damage(folder: Path) -> Iterator[None]:
         raise
     except (OSError, KeyError, TypeError, ValueError, RuntimeError, SafetensorError) as error:
         reason = str(error).partition("\n")[0]
+        if isinstance(error, ValidationError):
+            fault = error.errors()[0]
+            reason = f"{DESCRIPTION}: {' '.join(map(str, fault['loc']))}: {fault['msg']}"
         raise InputError(
             f"The model in {folder} is incomplete or damaged ({reason}). Copy all of it again, "
             "or give its pipeline's command again to restore it."
@@ -174,6 +181,9 @@ def verify_model(folder: Path) -> dict[str, Any]:
                 f"{folder} has format {saved['format']}, and this cervai reads up to {FORMAT}. "
                 "Upgrade cervai."
             )
+        stated = saved.pop("checksum", None)
+        if (stated or saved["format"] >= 4) and stated != _checksum_of(saved):
+            raise ValueError(f"{DESCRIPTION} was changed after it was written")
         return _verified(FORMAT_1_IMPLIES | saved, folder)
 
 
@@ -223,4 +233,8 @@ def _assembled(saved: dict[str, Any], folder: Path, trust: Collection[str]) -> M
     members = [
         network("classifier", s, f"classifier-{i}") for i, s in enumerate(saved["classifiers"])
     ]
-    return Model(info, members, _calibration(saved, folder, info), masker, finder)
+    calibration = _calibration(saved, folder, info)
+    if info.lesions:
+        return Model(info, members, calibration, lesion_masker=masker, folder=folder)
+    kind = Model if members else MaskModel if masker else FinderModel
+    return kind(info, members, calibration, masker, finder, folder=folder)

@@ -1,7 +1,9 @@
 """From raw images to masks at their own size."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -13,16 +15,19 @@ from cervai.imaging.geometry import resize_image
 from cervai.models.segmenter import Segmenter
 from cervai.models.tensors import as_input, finite, region_labels
 
+T = TypeVar("T")
 BATCH_IMAGES = 32
 BATCH_BYTES = 64 * 2**20
 
 
-def in_batches(images: Iterable[np.ndarray]) -> Iterator[list[np.ndarray]]:
+def in_batches(
+    images: Iterable[T], size: Callable[[Any], int] = attrgetter("nbytes")
+) -> Iterator[list[T]]:
     """Fewer images at a time when they are large."""
-    batch: list[np.ndarray] = []
+    batch: list[T] = []
     for image in images:
         batch.append(image)
-        if len(batch) == BATCH_IMAGES or sum(each.nbytes for each in batch) > BATCH_BYTES:
+        if len(batch) == BATCH_IMAGES or sum(map(size, batch)) > BATCH_BYTES:
             yield batch
             batch = []
     if batch:

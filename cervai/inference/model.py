@@ -2,10 +2,10 @@
 
 import os
 import warnings
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -18,24 +18,27 @@ from cervai import hardware
 from cervai.console import say
 from cervai.data.inputs import Input, find_inputs, inputs_from
 from cervai.data.left_out import LeftOut
+from cervai.data.table import SampleTable
 from cervai.errors import InputError
 from cervai.evaluation.decision import ABNORMAL_FROM, p_abnormal
 from cervai.imaging.appearance import appearance, is_flat
-from cervai.imaging.cervigram.maps import lesion_map
 from cervai.imaging.morphometry import MEASUREMENTS, as_columns, measure
 from cervai.imaging.views import View, render
 from cervai.inference.abstention import SHIFTED, UNLIKE
 from cervai.inference.calibration import Calibration
 from cervai.inference.evidence import Evidence
-from cervai.inference.finding import Finder, ThresholdFinder
-from cervai.inference.framing import classifier_input, transform_in
+from cervai.inference.finding import Finder
+from cervai.inference.framing import classifier_input
 from cervai.inference.masking import Masker, in_batches
 from cervai.inference.optics import Optics
 from cervai.inference.samples import SampleReader
-from cervai.models.classifier import Classifier, majority_vote
+from cervai.models.classifier import majority_vote
+from cervai.models.registry import preprocessing_of
 from cervai.models.tensors import finite
 
 ImageLike = str | os.PathLike[str] | np.ndarray | Image.Image
+Images = ImageLike | Iterable[ImageLike]
+Masked = tuple[np.ndarray, np.ndarray | None]
 _NONE = np.empty(0)  # In place of a picture, which a table must not keep in memory.
 
 
@@ -48,9 +51,9 @@ class ModelInfo(BaseModel, frozen=True):
     classes: list[str]
     abnormal: list[str]
     grades: dict[str, int]
-    view: View
-    crop: int | None
-    turns: int = Field(ge=1, le=4)
+    view: View = "image"
+    crop: int | None = None
+    turns: int = Field(default=1, ge=1, le=4)
     averaged: bool = False
     microns: float | None = None
     lesions: Literal["morphology", "learned"] | None = None
@@ -59,6 +62,19 @@ class ModelInfo(BaseModel, frozen=True):
     radius: float | None = None  # Within which a found cell matched a mark in its run.
     patches: int | None = None
     identity: str = ""  # Of the trained weights. An export keeps its original's.
+
+    @classmethod
+    def of(cls, table: SampleTable, **more: Any) -> "ModelInfo":
+        """For a model that learned from this dataset."""
+        known = {
+            "trained_on": table.describe(),
+            "synthetic": table.synthetic,
+            "classes": table.classes,
+            "abnormal": table.abnormal or (),
+            "grades": table.grades,
+            "microns": table.microns,
+        }
+        return cls.model_validate(known | more)
 
     @property
     def is_abnormal(self) -> np.ndarray:
@@ -77,17 +93,20 @@ class Prediction:
     measurements: np.ndarray
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Model:
+    """A trained model, as `cervai.load` gives it. `masker` outlines cells; `folder` is its own."""
+
     info: ModelInfo
-    classifiers: Sequence[Classifier]
+    classifiers: Sequence[Any]
     calibration: Calibration
     masker: Masker | None = None
     finder: Finder | None = None
+    lesion_masker: Masker | None = None
+    folder: Path = Path()
 
-    @property
-    def outlines_cells(self) -> bool:
-        return self.masker is not None and not self.info.lesions
+    def __repr__(self) -> str:
+        return f"Model({self.info.variant}, classes={self.classes})"
 
     @property
     def classes(self) -> list[str]:
@@ -95,16 +114,39 @@ class Model:
 
     @property
     def exported(self) -> bool:
-        return not isinstance(self.classifiers[0], Classifier)
+        part = self.masker or self.finder
+        first = self.classifiers[0] if self.classifiers else part and part.network
+        return getattr(first, "exported", False)
 
-    def predict(
-        self, images: ImageLike | Iterable[ImageLike], microns: float | None = None
-    ) -> pd.DataFrame:
+    def predict(self, images: Images, microns: float | None = None) -> pd.DataFrame:
         """A row for each image: a file, a folder, a table of files, an array or a Pillow image.
 
         `microns` a pixel hold for all of them, whatever the files state. An unreadable image gives
         a warning, and a row without a prediction.
         """
+        with self._reading(images, microns) as (model, reader):
+            table = model.tabulate(model.run(sample.pixels for sample in reader), reader)
+        unread = pd.RangeIndex(len(reader.inputs)).difference(reader.places)
+        return (
+            pd.concat([table, reader.named(unread)]).sort_index(kind="stable")
+            if len(unread)
+            else table
+        )
+
+    def embed(self, images: Images, microns: float | None = None) -> np.ndarray:
+        """The classifier's pooled features, a row for each image. An unreadable one's are NaN."""
+        if not self.classifiers:
+            raise InputError("This model has no classifier, and so no embeddings.")
+        with self._reading(images, microns) as (model, reader):
+            found = [each.features for each in model.brief().run(s.pixels for s in reader)]
+        rows = np.full((len(reader.inputs), len(found[0]) if found else 0), np.nan, np.float32)
+        rows[reader.places] = found
+        return rows
+
+    @contextmanager
+    def _reading(
+        self, images: Images, microns: float | None
+    ) -> Iterator[tuple["Model", SampleReader]]:
         left_out: list[LeftOut] = []
         if isinstance(images, str | os.PathLike):
             inputs, left_out = find_inputs(Path(images), self.info.crop)
@@ -112,13 +154,22 @@ class Model:
             inputs = inputs_from([images])
         else:
             inputs = inputs_from(images)
-        model = self.suited_to(inputs)
-        reader = SampleReader(self.info.crop, Optics(microns, self.info.microns))
-        table = model.table(model.run(sample.pixels for sample in reader.read(inputs)))
+        reader = SampleReader(inputs, self.info.crop, Optics(microns, self.info.microns))
+        yield self.suited_to(inputs), reader
         for failure in (*left_out, *reader.failures):
-            warnings.warn(str(failure), stacklevel=2)
-        table = model.with_batch_marks(table, [inputs[place].name for place in reader.places])
-        return named(table.set_axis(reader.places).reindex(range(len(inputs))), inputs)
+            warnings.warn(str(failure), stacklevel=4)
+
+    def tabulate(self, results: Iterable[Prediction], reader: SampleReader) -> pd.DataFrame:
+        """The rows of `predictions.csv`, under their inputs' places."""
+        table = self.table(results).set_axis(reader.places)
+        named = reader.named(reader.places)
+        parts = [named["image"], self.with_batch_marks(table, named["image"]), named.iloc[:, 1:]]
+        return pd.concat(parts, axis=1)
+
+    def brief(self) -> "Model":
+        """Enough for features, which come from one view of the first network."""
+        info = self.info.model_copy(update={"turns": 1, "lesions": None})
+        return replace(self, info=info, classifiers=self.classifiers[:1])
 
     def trained_at(self, microns: float | None) -> "Model":
         """With the microns a pixel of its training images, if the user gives them."""
@@ -128,7 +179,7 @@ class Model:
     def suited_to(self, inputs: Sequence[Input]) -> "Model":
         if not any(each.point for each in inputs):
             return self
-        if isinstance(self.finder, ThresholdFinder):
+        if self.finder and not self.finder.grades_squares:
             raise InputError(
                 "This model grades the segments that its thresholds cut out, not squares around "
                 "points. Use `cervai screen`."
@@ -142,34 +193,34 @@ class Model:
         say("Squares around points do not show a cell's size, so the network answers alone.")
         return replace(self, calibration=self.calibration.without_blend())
 
-    def evidence(self, images: Iterable[np.ndarray]) -> Evidence:
-        return Evidence.joined(self._examine(batch)[0] for batch in in_batches(images))
+    def evidence(self, cells: Iterable[Masked]) -> Evidence:
+        """For images that come with this model's own masks."""
+        batches = in_batches(cells, lambda cell: cell[0].nbytes)
+        return Evidence.joined(self._examine(batch)[0] for batch in batches)
 
     def run(self, images: Iterable[np.ndarray]) -> Iterator[Prediction]:
         """Stream predictions for 8-bit RGB images."""
         for batch in in_batches(images):
-            evidence, views, masks = self._examine(batch)
+            masks: Sequence[Any] = self.masker(batch) if self.masker else [None] * len(batch)
+            evidence, views = self._examine(list(zip(batch, masks, strict=True)))
             answers = self.calibration.answers(evidence)
             if self.info.lesions:
-                masks = list(map(self._lesions, batch, answers.decision))
+                called = self.calibration.abnormal[answers.decision]
+                masks = list(map(self.lesion_map, batch, called))
             parts = (*answers, views, masks, evidence.features, evidence.measurements)
             yield from (Prediction(*row) for row in zip(*parts, strict=True))
 
-    def _examine(self, batch: list[np.ndarray]) -> tuple[Evidence, list[np.ndarray], list[Any]]:
-        """With each image's view and mask."""
-        masks: list[Any] = [None] * len(batch)
-        if self.masker and self.outlines_cells:
-            masks = self.masker(batch)
-        pairs = list(zip(batch, masks, strict=True))
-        views = [render(self.info.view, image, mask) for image, mask in pairs]
-        empty = [is_flat(image) or (mask is not None and not mask.any()) for image, mask in pairs]
+    def _examine(self, cells: list[Masked]) -> tuple[Evidence, list[np.ndarray]]:
+        """With each image's view."""
+        views = [render(self.info.view, image, mask) for image, mask in cells]
+        empty = [is_flat(image) or (mask is not None and not mask.any()) for image, mask in cells]
         evidence = Evidence(
             *self._classify(views),
-            measurements=np.stack([measure(image, mask) for image, mask in pairs]),
-            appearance=np.stack([appearance(image) for image in batch]),
+            measurements=np.stack([measure(image, mask) for image, mask in cells]),
+            appearance=np.stack([appearance(image) for image, _ in cells]),
             empty=np.array(empty),
         )
-        return evidence, views, masks
+        return evidence, views
 
     @hardware.predicting()
     def _classify(self, views: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -185,14 +236,12 @@ class Model:
         joint = stacked.mean(dim=0) if self.info.averaged else majority_vote(stacked)
         return joint.cpu().numpy().astype(float), features[0].cpu().numpy()
 
-    def _lesions(self, image: np.ndarray, decision: int) -> np.ndarray:
-        """Only an image that is called abnormal has any."""
-        if not self.calibration.abnormal[decision]:
+    def lesion_map(self, image: np.ndarray, called_abnormal: bool) -> np.ndarray:
+        if not called_abnormal:
             return np.zeros(image.shape[:2], np.uint8)
-        if self.masker:
-            return self.masker([image])[0].clip(max=1)
-        spec = self.classifiers[0].spec
-        return lesion_map(image, spec["size"], transform_in(spec) or "gabor")
+        if self.lesion_masker:
+            return self.lesion_masker([image])[0].clip(max=1)
+        return preprocessing_of(self.classifiers[0].spec).lesion_map(image)
 
     def table(self, results: Iterable[Prediction]) -> pd.DataFrame:
         """The model's columns of `predictions.csv`, to be finished by `with_batch_marks`."""
@@ -209,32 +258,13 @@ class Model:
             columns["flagged"] = columns["p_abnormal"] >= least
         columns["review"] = [each.review for each in kept]
         columns["unusual"] = np.array([each.unusual for each in kept], bool)
-        if self.outlines_cells:
+        if self.masker:
             measured = np.reshape([each.measurements for each in kept], (-1, len(MEASUREMENTS)))
             columns |= as_columns(measured, self.info.microns)
         return pd.DataFrame(columns)
 
     def with_batch_marks(self, table: pd.DataFrame, names: Iterable[str] = ()) -> pd.DataFrame:
-        """Mark every row of a batch that has shifted.
-
-        The whole table is a batch and, given each row's file, so is each folder.
-        """
-        unusual, shifted = table["unusual"].to_numpy(bool), np.zeros(len(table), bool)
-        batches: dict[str, list[int]] = defaultdict(list)
-        for place, name in enumerate(names):
-            for folder in PurePosixPath(name).parents[:-1]:
-                batches[str(folder)].append(place)
-        if abstention := self.calibration.abstention:
-            for rows in (list(range(len(table))), *batches.values()):
-                shifted[rows] |= abstention.has_shifted(unusual[rows])
+        """Mark every row of a batch that has shifted. `names` are the rows' files."""
+        shifted = self.calibration.shifted(table["unusual"].to_numpy(bool), names)
         review = table["review"].mask(shifted & (table["review"] != UNLIKE), SHIFTED)
         return table.assign(review=review).drop(columns="unusual")
-
-
-def named(table: pd.DataFrame, inputs: Sequence[Input]) -> pd.DataFrame:
-    """Put each input's name first and its point, if any, last."""
-    table = table.copy()
-    table.insert(0, "image", [each.name for each in inputs])
-    if inputs and all(each.point for each in inputs):
-        table[["x", "y"]] = np.array([each.point for each in inputs])
-    return table

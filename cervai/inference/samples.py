@@ -1,11 +1,12 @@
 """Reading what a model is to predict on, at the model's magnification."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from cervai.console import say
 from cervai.data.inputs import Input
@@ -39,11 +40,13 @@ class Sample:
 
 @dataclass
 class SampleReader:
-    """Notes the `places` of the inputs that it has read so far, and the `failures` of the rest."""
+    """Notes the `places` and `scales` of the inputs read so far, and the `failures` of the rest."""
 
+    inputs: Sequence[Input]
     crop: int | None
     optics: Optics
     places: list[int] = field(default_factory=list)
+    scales: list[float] = field(default_factory=list)
     failures: list[LeftOut] = field(default_factory=list)
     _said_unknown: bool = False
 
@@ -53,9 +56,17 @@ class SampleReader:
         except InputError as error:
             raise InputError(f"The input cannot be rescaled: {error}") from error
 
-    def read(self, inputs: Sequence[Input]) -> Iterator[Sample]:
+    def named(self, places: Collection[int]) -> pd.DataFrame:
+        """The columns that name these inputs: `image`, and any point."""
+        inputs = {place: self.inputs[place] for place in places}
+        table = pd.DataFrame({"image": [each.name for each in inputs.values()]}, list(inputs))
+        if inputs and all(each.point for each in inputs.values()):
+            table[["x", "y"]] = np.array([each.point for each in inputs.values()])
+        return table.loc[list(places)]
+
+    def __iter__(self) -> Iterator[Sample]:
         picture_of = lru_cache(maxsize=1)(_read_aloud)
-        for place, each in enumerate(inputs):
+        for place, each in enumerate(self.inputs):
             try:
                 if isinstance(each.source, str):
                     sample = self._sample(each, picture_of(each.name, each.source))
@@ -66,6 +77,7 @@ class SampleReader:
                 self.failures.append(LeftOut(each.name, f"{point}{error}"))
             else:
                 self.places.append(place)
+                self.scales.append(len(sample.pixels) / sample.shape[0])
                 yield sample
 
     def _sample(self, source: Input, picture: Picture) -> Sample:

@@ -13,11 +13,12 @@ from cervai.console import progress_bar
 from cervai.evaluation.decision import ABNORMAL_FROM
 from cervai.imaging.slides import Scan
 from cervai.imaging.views import filled_outside
-from cervai.inference.abstention import SHIFTED, UNLIKE
-from cervai.inference.finding import TILE, Box, Cell
+from cervai.inference.abstention import DISPUTED, SHIFTED, UNLIKE
+from cervai.inference.finding import TILE, Cell
 from cervai.inference.model import Model
 
 SUMMARY = ("cells", "score", "abnormal", "flagged", "review", "status")
+CLEAR = "no abnormal cell found"
 FEWEST_CELLS = (10, 5000)
 Record = dict[str, Any]
 MARKER_SHARE = 1 / 6  # A found point is drawn as a circle, of this share of the crop in radius.
@@ -63,7 +64,7 @@ def screen_scan(
     """A row for each cell, with `x`, `y` and `outline` in the scan's full-resolution pixels."""
     finder = model.finder
     assert finder is not None
-    tiles: list[Box] = finder.tiles(scan, scale, tile)
+    tiles = finder.tiles(scan, scale, tile)
     columns = ["x", "y", *model.table([]), "p_cell", "outline"]
 
     def as_table(records: list[Record]) -> pd.DataFrame:
@@ -86,7 +87,8 @@ def screen_scan(
                     file.write(json.dumps(records) + "\n")
             done.append(as_table(records) if records else None)
     parts = [part for part in done if part is not None] or [as_table([])]
-    return model.with_batch_marks(pd.concat(parts).sort_values(["y", "x"], ignore_index=True))
+    cells = pd.concat(parts).sort_values(["y", "x"], ignore_index=True)
+    return model.with_batch_marks(cells).assign(unusual=cells["unusual"])
 
 
 def fewest_cells(scan: Scan, scale: float = 1) -> int:
@@ -100,9 +102,9 @@ def summary_of(cells: pd.DataFrame, fewest: int) -> Record:
     flagged = cells["flagged"]
     if (abnormal & ~cells["review"].isin([UNLIKE, SHIFTED])).any():
         status = "abnormal cells"
-    elif flagged.any() or doubted.mean() > 0.5:
+    elif flagged.any() or doubted.mean() > 0.5 or (cells["review"] == DISPUTED).any():
         status = "review"
     else:
-        status = "no abnormal cell found" if len(cells) >= fewest else "inadequate"
+        status = CLEAR if (~doubted).sum() >= fewest else "inadequate"
     counts = (len(cells), cells["p_abnormal"].max(), abnormal.sum(), flagged.sum(), doubted.sum())
     return dict(zip(SUMMARY, (*counts, status), strict=True))

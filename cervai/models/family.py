@@ -38,7 +38,7 @@ class Preprocessing:
         return view
 
     def step_pictures(self, image: np.ndarray) -> dict[str, np.ndarray]:
-        return {"Photograph": image}
+        return {}
 
     def lesion_map(self, image: np.ndarray) -> np.ndarray:
         return lesion_map(image, self.size, "gabor")

@@ -30,11 +30,14 @@ def _made(part: Component, count: int) -> nn.Module:
         if isinstance(target, nn.Module):
             if part.init_args:
                 raise InputError(f"{part.class_path} is already made, so it takes no init_args.")
-            return copy.deepcopy(target).cpu()
-        network = _with_count(part.factory(), count)
+            network = target
+        else:
+            network = _with_count(part.factory(), count)
+        # It may hold the user's own layers, in which one fold would see the next one's test rows.
+        network = copy.deepcopy(network)
     if not isinstance(network, nn.Module):
         raise InputError(f"{part.class_path} gives a {type(network).__name__}, not an nn.Module.")
-    return network
+    return network.cpu()
 
 
 def _with_count(make: partial[Any], count: int) -> Any:
@@ -55,8 +58,8 @@ def _with_count(make: partial[Any], count: int) -> Any:
 
 
 def _can_be_named(part: Component) -> bool:
-    """Whether importing its name and calling that makes it again."""
-    if not part.has_name or isinstance(part.target, nn.Module):
+    """Whether importing its name and calling that makes it again, on any machine."""
+    if not part.has_name or isinstance(part.target, nn.Module) or part.files:
         return False
     try:
         return import_object(part.class_path) is part.target

@@ -12,24 +12,14 @@ from cervai.errors import InputError
 from cervai.evaluation.finding import match_points
 from cervai.evaluation.screening import best_threshold, points_of
 from cervai.imaging.slides import open_scan
-from cervai.inference.finding import Cell, Finder, LearnedFinder, ThresholdFinder, find_all
+from cervai.inference.finding import LearnedFinder, ThresholdFinder, find_all
 from cervai.pipelines.stages import Stages, TrainVal
 from cervai.store import Store
 
 FAINTEST = 0.05
 
 
-def is_learned(settings: FinderSettings, table: SampleTable) -> bool:
-    if settings.method == "learned" and not table.marked:
-        raise InputError(
-            "The learned finder needs fields whose cells are all marked as points. "
-            f"{table.root} labels whole images, regions or only some cells. "
-            "Use --finder.method thresholds."
-        )
-    return table.marked and settings.method != "thresholds"
-
-
-def train_finder(rows: TrainVal, stages: Stages) -> tuple[Finder, dict[str, float]]:
+def train_finder(rows: TrainVal, stages: Stages) -> tuple[LearnedFinder, dict[str, float]]:
     """With its score on the validation fields."""
     settings = stages.settings.finder
     rows = replace(rows, train=rows.train.fully_marked(), val=rows.val.fully_marked())
@@ -39,31 +29,21 @@ def train_finder(rows: TrainVal, stages: Stages) -> tuple[Finder, dict[str, floa
             "confirmed. Finish more fields, or use --finder.method thresholds."
         )
     finder = LearnedFinder(stages.find(rows), settings.zoom, settings.turns, FAINTEST)
-    confidences, matched = [], []
-    for name, marks in rows.val.rows.groupby("image", sort=False):
-        with open_scan(rows.val.root / str(name)) as scan:
-            cells = sorted(find_all(finder, scan), key=lambda cell: -cell.confidence)
-        # Most confident first, so that each one's verdict holds at any threshold that keeps it.
-        truth, places = points_of(marks), _places(cells)
-        confidences += [cell.confidence for cell in cells]
-        matched += _greedily_matched(truth, places, settings.radius)
-    if not confidences:
+    return with_threshold(finder, rows.val, settings.radius)
+
+
+def with_threshold(
+    finder: LearnedFinder, val: SampleTable, radius: float
+) -> tuple[LearnedFinder, dict[str, float]]:
+    fields = []
+    for name, marks in val.rows.groupby("image", sort=False):
+        with open_scan(val.root / str(name)) as scan:
+            cells = np.reshape([(c.x, c.y, c.confidence) for c in find_all(finder, scan)], (-1, 3))
+        fields.append((points_of(marks), cells[:, :2], cells[:, 2]))
+    if not any(len(found) for _, found, _ in fields):
         return finder, {"finding_f1": 0}
-    threshold, f1 = best_threshold(np.array(confidences), np.array(matched), len(rows.val.rows))
+    threshold, f1 = best_threshold(fields, radius)
     return replace(finder, threshold=threshold), {"finding_f1": f1}
-
-
-def _places(cells: list[Cell]) -> np.ndarray:
-    return np.reshape([(cell.x, cell.y) for cell in cells], (-1, 2)).astype(float)
-
-
-def _greedily_matched(truth: np.ndarray, places: np.ndarray, radius: float) -> list[bool]:
-    free, verdicts = np.ones(len(truth), bool), []
-    for place in places:
-        distances = np.where(free, np.hypot(*(truth - place).T), np.inf)
-        verdicts.append(bool(distances.min() <= radius))
-        free[distances.argmin()] &= not verdicts[-1]
-    return verdicts
 
 
 def _segments(store: Store, path: Path, digest: str, scale: float) -> pd.DataFrame:

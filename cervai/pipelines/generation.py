@@ -67,6 +67,7 @@ def train_gan(
     report: Report,
     callbacks: Sequence[Component] = (),
     loggers: Sequence[Logger] = (),
+    graphs: bool = False,
 ) -> dict[str, Any]:
     assert train.labels is not None
     counts = np.bincount(train.labels, minlength=len(classes))
@@ -90,6 +91,7 @@ def train_gan(
             lambda so_far: report([*history, *_renumbered(so_far, len(history))]),
             callbacks,
             loggers if only is None else [Prefixed(each, names[0]) for each in loggers],
+            graphs,
         )
         history.extend(_renumbered(record["history"], len(history)))
         seed_torch(seed, 2)

@@ -94,8 +94,9 @@ class RunFolder:
         if changes or state["data"] != data_key:
             raise InputError(
                 f"{self.path} holds a different finished run: "
-                f"{changes[0] if changes else 'its data, labels or split differ'}. "
-                "Give another --out, or delete that folder."
+                f"{changes[0] if changes else 'its data, split or starting weights differ'}. "
+                f"Give another --out. To see that run again, give only --config "
+                f"{self.path / 'config.yaml'}."
             )
         return True
 

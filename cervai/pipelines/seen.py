@@ -17,7 +17,7 @@ from cervai.data.survey import Survey
 from cervai.errors import InputError
 from cervai.files import replacing
 from cervai.imaging import signatures
-from cervai.inference.folder import find_model, load_model
+from cervai.inference.folder import find_model, verify_model
 
 FOLDER = "seen"
 IN_THE_MODEL = "seen.safetensors"  # Where formats 1 to 3 have it.
@@ -95,6 +95,6 @@ def find_seen(model: Path, identity: str, run: Path | None = None) -> Seen | Non
     if run is None:
         return None
     for path in (*run.glob(f"model/{IN_THE_MODEL}"), *run.glob(f"folds/*/{IN_THE_MODEL}")):
-        if load_model(path.parent).info.identity == identity:
+        if verify_model(path.parent)["identity"] == identity:
             return Seen.load(path)
     raise InputError(f"{run} holds no record of this model. Give --run the run that trained it.")

@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+from torch import nn
 
 from cervai.config.settings import (
+    ClassifierSettings,
     Settings,
     Supervised,
 )
@@ -27,21 +29,27 @@ from cervai.data.loading.tiles import cache_tiles
 from cervai.data.table import SampleTable
 from cervai.files import read_json, write_json
 from cervai.imaging.views import View, render
-from cervai.inference.folder import load_network, save_weights
-from cervai.inference.framing import framed, transform_in
+from cervai.inference.folder import load_weights, save_weights
 from cervai.inference.masking import Masker, in_batches, mask_from_logits
-from cervai.models.classifier import Classifier
-from cervai.models.finder import FinderNetwork
-from cervai.models.segmenter import Segmenter
+from cervai.models.registry import preprocessing_of
 from cervai.pipelines.generation import train_gan
 from cervai.reporting.tracking import Tracker
 from cervai.store import Store
+from cervai.training.build_networks import (
+    classifier_network,
+    finder_network,
+    segmenter_network,
+    weights_digest,
+)
 from cervai.training.build_tasks import classification_task, finding_task, segmentation_task
 from cervai.training.fit import History, fit
+from cervai.training.loggers import loggers_for
 
 RECORD = "stage.json"
 WEIGHTS = "network.safetensors"
 Report = Callable[[History], None]
+Train = Callable[..., dict[str, Any]]
+Section = TypeVar("Section", bound=Supervised)
 
 
 @dataclass(frozen=True)
@@ -52,6 +60,11 @@ class TrainVal:
     val: SampleTable
     classes: list[str]
     others: tuple["TrainVal", ...] = ()  # Further datasets, for the classifier.
+
+    @property
+    def crop(self) -> int | None:
+        """The side of the squares, if every sample is one."""
+        return self.train.crop if all(other.train.crop for other in self.others) else None
 
 
 @dataclass(frozen=True)
@@ -80,22 +93,32 @@ class Segmentation:
         )
 
 
-def _feature_renderer(spec: dict[str, Any], view: Renderer | None) -> Renderer:
-    def render_table(table: SampleTable) -> Iterator[np.ndarray]:
-        return (framed(image, spec) for image in (view.render(table) if view else table.images()))
-
-    return Renderer([view and view.key, transform_in(spec)], render_table)
+def _preprocessed(spec: dict[str, Any], view: Renderer | None) -> Renderer | None:
+    """With what a network needs beyond resizing, so that it is computed once."""
+    prepare = preprocessing_of(spec)
+    if not prepare.key:
+        return view
+    return Renderer(
+        [view and view.key, prepare.key],
+        lambda table: map(prepare, view.render(table) if view else table.images()),
+    )
 
 
 @dataclass
 class Stages:
-    """Runs, or finds already run, the stages of one fold. `records` describes those it used."""
+    """Runs, or finds already run, the stages of one fold. `records` describes those it used.
+
+    `members` are the classifier's settings for each of its networks. `earlier` names the store's
+    entries that a finished run used, in order, to be taken whatever their keys would be today.
+    """
 
     settings: Settings
+    members: Sequence[ClassifierSettings]
     store: Store
     tracker: Tracker
     fold: int
     seed: int
+    earlier: Sequence[str] = ()
     records: list[dict[str, Any]] = field(default_factory=list)
 
     def _cells(self, rows: TrainVal, side: int, **options: Any) -> tuple[ArrayCache, ArrayCache]:
@@ -105,22 +128,26 @@ class Stages:
         )
         return train, val
 
-    def _stage(
-        self,
-        kind: str,
-        title: str,
-        inputs: list[Any],
-        train: Callable[[Path, Report], dict[str, Any]],
-    ) -> tuple[Path, dict[str, Any]]:
-        trained = False
+    def _stage(self, kind: str, title: str, inputs: list[Any], train: Train) -> Path:
+        trained, callbacks = False, self.settings.callbacks
         with self.tracker.job(kind, self.fold, self.seed) as job:
 
             def build(work: Path) -> None:
                 nonlocal trained
                 trained = True
-                write_json(work / RECORD, train(work, job.follow))
+                name = f"{title.lower().replace(' ', '-')}-seed{self.seed}-fold{self.fold}"
+                loggers = loggers_for(self.settings.logger, self.tracker.folder, name)
+                extras = {
+                    "callbacks": callbacks,
+                    "loggers": loggers,
+                    "graphs": self.settings.cuda_graphs,
+                }
+                write_json(work / RECORD, train(work, job.follow, **extras))
 
-            folder = self.store.obtain(kind, [*inputs, self.seed], build)
+            earlier = self.earlier[len(self.records) : len(self.records) + 1]
+            folder = self.store.sound(*earlier) if earlier else None
+            inputs = [*inputs, self.seed, *(callback.code for callback in callbacks)]
+            folder = folder or self.store.obtain(kind, inputs, build)
             gc.collect()  # Trainer and task refer to each other, and would pile up over folds.
             for checkpoint in folder.glob("*.ckpt"):
                 checkpoint.unlink(missing_ok=True)
@@ -132,20 +159,16 @@ class Stages:
         say(f"{title}: {'done' if trained else 'already trained, reused'}")
         place = {"stage": kind, "title": title, "fold": self.fold, "seed": self.seed}
         self.records.append(place | {"key": folder.name} | record)
-        return folder, record
+        return folder
 
     def generate(self, rows: TrainVal, renderer: Renderer | None = None) -> ArrayCache:
         """Cells with masks or, given a renderer, pictures of what the classifier sees."""
         settings = self.settings.gan
         regions = 0 if renderer else len(rows.train.legend or ())
         train, val = self._cells(rows, settings.size, masks=regions > 0, renderer=renderer)
-        folder, _ = self._stage(
-            "generate",
-            "GAN",
-            [train.key, val.key, settings.model_dump(mode="json")],
-            partial(train_gan, settings, train, val, rows.classes, regions, self.store, self.seed),
-        )
-        return ArrayCache.open(folder)
+        job = partial(train_gan, settings, train, val, rows.classes, regions, self.store, self.seed)
+        inputs = [train.key, val.key, settings.recipe()]
+        return ArrayCache.open(self._stage("generate", "GAN", inputs, job))
 
     def _supervised(
         self,
@@ -156,74 +179,78 @@ class Stages:
         recipe: dict[str, Any],
         datasets: Sequence[tuple[ArrayCache, ArrayCache]],
         generated: Sequence[ArrayCache] = (),
-    ) -> tuple[Path, dict[str, Any]]:
-        parts: dict[str, Sequence[ArrayCache]] = {
-            "train": [
-                *(replace(pair[0], dataset=i) for i, pair in enumerate(datasets)),
-                *generated,
-            ],
-            "val": [val for _, val in datasets],
-        }
+    ) -> Path:
+        """The file of the trained weights."""
+        real = (replace(train, dataset=index) for index, (train, _) in enumerate(datasets))
+        parts: Any = {"train": [*real, *generated], "val": [val for _, val in datasets]}
 
-        def train(work: Path, report: Report) -> dict[str, Any]:
-            size, batch = recipe["size"], settings.batch_size
-            data = BaseDataModule(parts, self.store, size, batch, settings.augmentation, self.seed)
-            data.balanced = recipe.get("balanced", False)
-            task, record = fit(title, make_task, data, settings, work / "last.ckpt", report)
+        def train(work: Path, report: Report, **extras: Any) -> dict[str, Any]:
+            data = BaseDataModule(
+                parts,
+                self.store,
+                recipe["size"],
+                settings.batch_size,
+                settings.augmentation,
+                self.seed,
+                balanced=recipe.get("balanced", False),
+                transform=settings.transform.instance() if settings.transform else None,
+            )
+            checkpoint = work / "last.ckpt"
+            task, record = fit(title, make_task, data, settings, checkpoint, report, **extras)
             save_weights(task.network, work / WEIGHTS)
-            return record | {"spec": task.network.spec, "generated": sum(map(len, generated))}
+            return record | {"generated": sum(map(len, generated))}
 
         keys = {role: [part.key for part in members] for role, members in parts.items()}
-        return self._stage(kind, title, [keys, recipe], train)
+        return self._stage(kind, title, [keys, recipe], train) / WEIGHTS
 
-    def segment(self, rows: TrainVal, generated: Sequence[ArrayCache]) -> Segmentation:
-        settings = self.settings.segmenter
-        folder, record = self._supervised(
+    def segment(self, rows: TrainVal, generated: Sequence[ArrayCache] = ()) -> Segmentation:
+        settings, regions = self.settings.segmenter, len(rows.train.legend or ())
+        weights = self._supervised(
             "segment",
             "Segmenter",
-            partial(segmentation_task, settings, len(rows.train.legend or ())),
+            partial(segmentation_task, settings, regions),
             settings,
-            settings.model_dump(mode="json", exclude={"data", "model", "turns"}),
+            settings.recipe(exclude={"data", "model", "turns"}),
             [self._cells(rows, settings.size, masks=True)],
             generated,
         )
-        network = load_network(Segmenter, record["spec"], folder / WEIGHTS)
+        network = load_weights(segmenter_network(_untrained(settings), regions), weights)
         masker = Masker(network, settings.size, settings.turns)
-        return Segmentation(masker, f"{folder.name} {settings.turns}", self.store)
+        return Segmentation(masker, f"{weights.parent.name} {settings.turns}", self.store)
 
-    def find(self, rows: TrainVal) -> FinderNetwork:
+    def find(self, rows: TrainVal) -> nn.Module:
         settings = self.settings.finder
         train, val = (
             cache_tiles(self.store, t, settings.zoom, settings.size) for t in (rows.train, rows.val)
         )
-        recipe = settings.model_dump(mode="json", exclude={"method", "turns", "radius", "patches"})
+        recipe = settings.recipe(exclude={"method", "turns", "radius", "patches"})
         task = partial(finding_task, settings)
-        folder, record = self._supervised("find", "Finder", task, settings, recipe, [(train, val)])
-        return load_network(FinderNetwork, record["spec"], folder / WEIGHTS)
+        weights = self._supervised("find", "Finder", task, settings, recipe, [(train, val)])
+        return load_weights(finder_network(_untrained(settings)), weights)
 
     def classify(
-        self, rows: TrainVal, renderer: Renderer | None, generated: Sequence[ArrayCache]
-    ) -> list[Classifier]:
-        settings = self.settings.classifier
-        recipe = settings.model_dump(mode="json", exclude={"turns", "measurements", "crop_size"})
-        if settings.ensemble == "mean":  # Its members are trained as those of a vote.
-            recipe["ensemble"] = "vote"
-        members = []
-        for backbones in settings.members:
-            spec, view = {"backbones": backbones, "size": settings.size}, renderer
-            if transform_in(spec):
-                view = _feature_renderer(spec, renderer)
-            cells = [
-                self._cells(each, settings.size, renderer=view) for each in (rows, *rows.others)
-            ]
-            folder, record = self._supervised(
+        self, rows: TrainVal, renderer: Renderer | None = None, generated: Sequence[ArrayCache] = ()
+    ) -> list[nn.Module]:
+        networks, abnormal = [], rows.train.abnormal or ()
+        for settings, backbones in zip(self.members, self.settings.classifier.members, strict=True):
+            assert settings.size
+            network: Any = classifier_network(_untrained(settings), len(rows.classes), backbones)
+            recipe = settings.recipe(exclude={"turns", "measurements", "crop_size", "weights"})
+            # The members of a vote and of a mean are trained alike.
+            recipe |= {"backbones": backbones, "ensemble": settings.ensemble == "concat"}
+            view = _preprocessed(network.spec, renderer)
+            weights = self._supervised(
                 "classify",
-                "Classifier" if len(settings.members) == 1 else f"Classifier {backbones[0]}",
-                partial(classification_task, settings, rows.classes, backbones),
+                "Classifier" if len(self.members) == 1 else f"Classifier {backbones[0]}",
+                partial(classification_task, settings, rows.classes, backbones, abnormal),
                 settings,
-                recipe | {"backbones": backbones},
-                cells,
+                recipe | {"weights": weights_digest(settings), "abnormal": abnormal},
+                [self._cells(each, settings.size, renderer=view) for each in (rows, *rows.others)],
                 generated,
             )
-            members.append(load_network(Classifier, record["spec"], folder / WEIGHTS))
-        return members
+            networks.append(load_weights(network, weights))
+        return networks
+
+
+def _untrained(settings: Section) -> Section:
+    return settings.model_copy(update={"pretrained": False})

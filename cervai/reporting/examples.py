@@ -11,7 +11,7 @@ from PIL import Image
 
 from cervai.data.table import SampleTable
 from cervai.imaging.views import outlined
-from cervai.inference.explain import explained
+from cervai.inference.explain import can_explain, explained
 from cervai.inference.masking import Masker
 from cervai.inference.model import Model
 
@@ -50,23 +50,28 @@ class Example:
 
 
 @dataclass
+class Gallery:
+    text: str = ""
+    legend: dict[str, tuple[int, int, int]] = field(default_factory=dict)
+    wide: bool = False
+    examples: list[Example] = field(default_factory=list)
+
+
+@dataclass
 class Examples:
     mistakes: list[Example] = field(default_factory=list)
     scored_masks: list[Example] = field(default_factory=list)
     unscored_masks: list[Example] = field(default_factory=list)
-    fields: list[Example] = field(default_factory=list)
-    colours: dict[str, tuple[int, int, int]] = field(default_factory=dict)
-    steps: list[Example] = field(default_factory=list)
-    lesions: list[Example] = field(default_factory=list)
+    galleries: dict[str, Gallery] = field(default_factory=dict)  # A pipeline's own, by title.
 
     def add_mistakes(self, model: Model, table: SampleTable, predictions: pd.DataFrame) -> None:
         """Keep the most confident mistakes of all the folds so far."""
         wrong = predictions[predictions["label"] != predictions["prediction"]]
         confidence = wrong.filter(regex="^p:").max(axis=1).nlargest(MISTAKES)
-        chosen = table.with_rows(table.rows.loc[confidence.index])
+        chosen, explainable = table.with_rows(table.rows.loc[confidence.index]), can_explain(model)
         for index, image in zip(confidence.index, chosen.images(), strict=True):
             row, pictures = wrong.loc[index], [row_thumbnail(chosen, index, image)]
-            if not model.exported:
+            if explainable:
                 heatmap = explained(model, *model.run([image]))
                 pictures.append(row_thumbnail(chosen, index, heatmap))
             caption = f"{row['label']}, called {row['prediction']} ({confidence[index]:.2f})"

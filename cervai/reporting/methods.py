@@ -1,12 +1,20 @@
 """A methods paragraph, made from the settings and records of the run itself."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from cervai.components import Component
+from cervai.config.settings import (
+    ClassifierSettings,
+    FinderSettings,
+    SegmenterSettings,
+    Settings,
+    Supervised,
+)
 from cervai.evaluation.intervals import RESAMPLES
 from cervai.imaging.morphometry import OF_THE_CROP, OF_THE_MASK
-from cervai.models.cervixnet import transform_of
+from cervai.models.segmenter import PAPER_UNETS
 
 Values = Mapping[str, Any]
 
@@ -22,51 +30,48 @@ AUGMENTATIONS = {
     "full": "flips, rotation, zoom and colour jitter",
     "stain": "flips, rotation, zoom, colour jitter, and changes of stain and focus",
 }
-LOSSES = {"dice_bce": "Dice plus cross-entropy", "jaccard": "Jaccard"}
+LOSSES = {
+    "dice_bce": "Dice plus cross-entropy",
+    "jaccard": "Jaccard",
+    "cross_entropy": "cross-entropy",
+    "focal": "focal",
+}
 
 
-def methods_paragraph(metrics: Values, recipe: Values, view: str) -> str:
+def methods_paragraph(
+    metrics: Values, settings: Settings, members: Sequence[ClassifierSettings], own: list[str]
+) -> str:
+    """`own` are the sentences that only this kind of pipeline has."""
     stages: dict[str, list[Values]] = defaultdict(list)
     for record in metrics["stages"]:
         stages[record["stage"]].append(record)
     sentences = [
         f"We ran the {metrics['variant']} pipeline of cervai {metrics['cervai']} on "
         f"{metrics['dataset'].replace(': ', ' (', 1)}).",
-        _split(metrics, recipe),
+        _split(metrics, settings.recipe()),
     ]
     if metrics["also"]:
         sentences.append(f"The classifier also learned from {'; '.join(metrics['also'])}.")
-    if "screening" in metrics:
-        sentences.append(_finder(recipe["finder"], stages["find"], metrics["weak"]))
-    if metrics["masks_from"]:
-        sentences.append(f"Masks were learned from, and scored on, {metrics['masks_from']}.")
-    if metrics["saved_segmenter"]:
-        sentences.append(
-            f"Masks came from a saved model, of a run on {metrics['saved_segmenter']}."
-        )
-    if metrics["saved_segmenter_unchecked"]:
-        sentences.append("Whether that model had learned from the test images was not checked.")
+    sentences += own
     if stages["generate"]:
         fed = "segmenter" if any(r["generated"] for r in stages["segment"]) else "classifier"
-        sentences.append(_gan(recipe["gan"], stages["generate"], fed))
+        sentences.append(_gan(settings.gan.recipe(), stages["generate"], fed))
     if stages["segment"]:
-        sentences.append(_segmenter(recipe["segmenter"], stages["segment"]))
-    blocks = metrics["models"][0]["transformer_blocks"]
-    sentences.append(_classifier(recipe["classifier"], stages["classify"], view, blocks))
+        sentences.append(_segmenter(settings.segmenter, stages["segment"]))
+    sentences.append(_classifier(members, stages["classify"], metrics["models"][0]))
     if metrics["models"][0]["measurements"]:
         sentences.append(_blend(metrics["models"]))
-    if lesions := metrics["models"][0]["lesions"]:
-        source = "the segmenter" if lesions == "learned" else "dilation minus erosion"
-        sentences.append(f"On images called abnormal, {source} marked the lesion pixels.")
+    if callbacks := [each.class_path for each in settings.callbacks]:
+        sentences.append(f"Every stage ran with the callbacks {', '.join(callbacks)}.")
     fitted = "The temperature"
     if metrics["abnormal"]:
         sentences.append(f"These classes counted as abnormal: {', '.join(metrics['abnormal'])}.")
-        fitted += f", a threshold for a sensitivity of {recipe['sensitivity']:g},"
+        fitted += f", a threshold for a sensitivity of {settings.sensitivity:g},"
     hardware = " and ".join(sorted({record["hardware"] for record in metrics["stages"]}))
     return " ".join(
         [
             *sentences,
-            f"{fitted} and the epoch (by least loss) were chosen on validation rows. Test rows "
+            f"{fitted} and each network's epoch were chosen on validation rows. Test rows "
             f"were scored by the saved model. The 95% intervals come from {RESAMPLES:,} "
             f"resamples of whole groups. Training hardware: {hardware}.",
         ]
@@ -78,7 +83,7 @@ def _span(values: list[Any]) -> str:
     return f"{low:,}" if low == high else f"{low:,} to {high:,}"
 
 
-def _epochs(records: list[Values]) -> str:
+def epochs_of(records: list[Values]) -> str:
     count = _span([len(record["history"]) for record in records])
     return f"{count} epoch{'s' * (count != '1')}"
 
@@ -113,46 +118,49 @@ def _gan(settings: Values, records: list[Values], fed: str) -> str:
     extra = ", a reconstruction loss" if settings["reconstruction"] else ""
     return (
         f"{kind} ({settings['size']} px, width {settings['width']}) was trained on training rows "
-        f"for {_epochs(records)} in all, with differentiable augmentation{extra} and averaged "
+        f"for {epochs_of(records)} in all, with differentiable augmentation{extra} and averaged "
         f"weights, and added {_span([record['drawn'] for record in records])} images to the "
         f"{fed}'s training set only."
     )
 
 
-def _training(settings: Values, records: list[Values]) -> str:
-    augmentation = "none" if settings.get("frozen") else settings["augmentation"]
-    turns = f", and its answers were averaged over {settings['turns']} quarter turns"
+def _training(settings: Supervised, size: str, records: list[Values]) -> str:
+    frozen = getattr(settings, "frozen", False)
+    details = [
+        settings.optimizer.class_path if settings.optimizer else "AdamW",
+        f"batch {settings.batch_size}",
+        f"{settings.schedule} schedule",
+        AUGMENTATIONS["none" if frozen else settings.augmentation],
+        *(f"with {part.class_path}" for part in (settings.transform, *settings.callbacks) if part),
+        f"its epoch chosen by {settings.monitor}",
+    ]
+    turns = f", and its answers were averaged over {settings.turns} quarter turns"
     return (
-        f"was trained at {settings['size']} px for {_epochs(records)} (AdamW, batch "
-        f"{settings['batch_size']}, {settings['schedule']} schedule, {AUGMENTATIONS[augmentation]})"
-        f"{turns * (settings['turns'] > 1)}"
+        f"was trained at {size} px for {epochs_of(records)} ({', '.join(details)})"
+        f"{turns * (settings.turns > 1)}"
     )
 
 
-def _start(settings: Values) -> str:
-    return "pretrained" if settings["pretrained"] else "from random weights"
+def network_of(settings: FinderSettings | SegmenterSettings, built_in: str) -> str:
+    if settings.network:
+        return f"the custom network {settings.network.class_path}"
+    return f"{built_in}, {_start(settings)}"
 
 
-def _finder(settings: Values, records: list[Values], weak: bool) -> str:
-    matched = f"Found and marked cells were matched one to one within {settings['radius']:g} px."
-    if not records:
-        labels = "Patches took their whole image's label (weak labels)." if weak else matched
-        return f"Cells were cut out by three thresholds on saturation, and a watershed. {labels}"
-    return (
-        f"The cell finder (a feature pyramid on {settings['encoder']}, {_start(settings)}) learned "
-        f"from tiles of fields at {settings['zoom']:g} times their size for {_epochs(records)}, "
-        f"and its threshold was chosen by F1 on validation fields. {matched}"
-    )
+def _start(settings: Supervised) -> str:
+    return "pretrained" if settings.pretrained else "from random weights"
 
 
-def _segmenter(settings: Values, records: list[Values]) -> str:
-    name = settings["architecture"]
-    if name in ("improved_unet", "standard_unet"):
-        network = f"{name}, width {settings['width']}"
-    else:
-        network = f"{name} on {settings['encoder']}, {_start(settings)}"
-    loss = LOSSES[settings["loss"]]
-    return f"The segmenter ({network}; {loss} loss) {_training(settings, records)}."
+def _loss(loss: str | Component) -> str:
+    return f"{LOSSES[loss]} loss" if isinstance(loss, str) else f"the loss {loss.class_path}"
+
+
+def _segmenter(settings: SegmenterSettings, records: list[Values]) -> str:
+    network = network_of(settings, f"{settings.architecture} on {settings.encoder}")
+    if settings.architecture.lower() in PAPER_UNETS and not settings.network:
+        network = f"{settings.architecture}, width {settings.width}"
+    training = _training(settings, str(settings.size), records)
+    return f"The segmenter ({network}; {_loss(settings.loss)}) {training}."
 
 
 def _blend(models: list[Values]) -> str:
@@ -167,37 +175,29 @@ def _blend(models: list[Values]) -> str:
     )
 
 
-def _classifier(settings: Values, records: list[Values], view: str, blocks: int) -> str:
-    network = ", ".join(settings["backbones"])
-    if settings["ensemble"] == "concat":
-        network = f"a dense head on the concatenated feature maps of {network}"
-    elif len(settings["backbones"]) > 1:
-        network = (
-            f"{'the mean' if settings['ensemble'] == 'mean' else 'a majority vote'} of {network}"
-        )
-    if blocks and blocks == settings["depth"]:
-        network += f", the transformer cut to its first {blocks} blocks"
-    if settings["neck"] != "none":
-        network += f", followed by {settings['neck'].upper().replace('_', ' and ')}"
+def _classifier(members: Sequence[ClassifierSettings], records: list[Values], model: Values) -> str:
+    settings, blocks = members[0], model["transformer_blocks"]
+    network = ", ".join(model["networks"])
+    if len(members) > 1:
+        network = f"{'the mean' if settings.ensemble == 'mean' else 'a majority vote'} of {network}"
+    depth, tuned, decay = (
+        next((getattr(each, name) for each in members if getattr(each, name) != plain), None)
+        for name, plain in (("depth", None), ("tuned_blocks", None), ("layer_decay", 1))
+    )
     extras = {
-        "an MLP head": settings["head"] == "mlp",
-        "focal loss": settings["loss"] == "focal",
-        f"mixup of up to {settings['mixup']:g}": settings["mixup"],
-        "balanced sampling": settings["balanced"],
-        f"layer decay {settings['layer_decay']:g}": blocks and settings["layer_decay"] < 1,
+        f"the transformer cut to its first {blocks} blocks": blocks and blocks == depth,
+        f"followed by {settings.neck.upper().replace('_', ' and ')}": settings.neck != "none",
+        "an MLP head": settings.head == "mlp",
+        _loss(settings.loss): True,
+        f"mixup of up to {settings.mixup:g}": settings.mixup,
+        "balanced sampling": settings.balanced,
+        f"layer decay {decay}": decay,
+        _start(settings): not settings.network,
+        "frozen": settings.frozen,
+        f"with only the last {tuned} blocks of the transformer trained": (
+            tuned and tuned < blocks and settings.pretrained and not settings.frozen
+        ),
     }
     network += "".join(f", {text}" for text, used in extras.items() if used)
-    if all(map(transform_of, settings["backbones"])):
-        return (
-            f"The classifier ({network}; from random weights) saw denoised colour, "
-            f"{transform_of(settings['backbones'][0])}, LBP, LTP, GLCM and contourlet maps of "
-            f"{VIEWS[view]}. It {_training(settings, records)}."
-        )
-    state = "frozen" if settings["frozen"] else "all weights trained"
-    tuned = settings["tuned_blocks"]
-    if tuned and tuned < blocks and settings["pretrained"] and not settings["frozen"]:
-        state = f"with only the last {tuned} blocks of the transformer trained"
-    return (
-        f"The classifier ({network}; {_start(settings)}, {state}) saw {VIEWS[view]}. "
-        f"It {_training(settings, records)}."
-    )
+    training = _training(settings, _span([each.size for each in members]), records)
+    return f"The classifier ({network}) saw {model['inputs']}. It {training}."

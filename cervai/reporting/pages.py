@@ -39,19 +39,21 @@ def write_page(template: str, folder: Path, **values: Any) -> None:
 def write_scores_page(
     folder: Path,
     metrics: Mapping[str, Any],
-    predictions: pd.DataFrame,
+    predictions: pd.DataFrame | None,
     examples: Examples,
     split: pd.DataFrame | None,
     audit: dict[str, Any],
 ) -> None:
     """The report of a run or, without a split and stages, of an evaluation."""
-    scores = Scores(predictions, metrics["classes"], metrics["abnormal"])
-    stages = metrics.get("stages", [])
-    drawings = {
-        "confusion": partial(figures.confusion, metrics["classes"], np.array(metrics["confusion"])),
-        "roc": partial(figures.roc, scores, metrics["classification"]),
-        "reliability": partial(figures.reliability, scores),
-    }
+    stages, drawings = metrics.get("stages", []), {}
+    if predictions is not None:
+        scores, counts = (
+            Scores(predictions, metrics["classes"], metrics["abnormal"]),
+            metrics["confusion"],
+        )
+        drawings["confusion"] = partial(figures.confusion, metrics["classes"], np.array(counts))
+        drawings["roc"] = partial(figures.roc, scores, metrics["classification"])
+        drawings["reliability"] = partial(figures.reliability, scores)
     if stages:
         drawings["learning"] = partial(figures.learning_curves, stages)
     gans = [stage for stage in stages if stage["stage"] == "generate"]

@@ -25,14 +25,16 @@ def trial_folder(out: Path) -> Path:
     return out / (trial_id() or "")
 
 
-def trial_settings(flags: Mapping[str, str]) -> dict[str, str]:
+def trial_settings(flags: Mapping[str, Any]) -> dict[str, Any]:
     """An agent writes values as Python prints them. Return them as a person would type them."""
     if not in_sweep():
         return dict(flags)
     if "pipeline" in flags:
         raise InputError("A sweep cannot vary the pipeline. Make a sweep for each one.")
-    typed: dict[str, str] = {}
+    typed = {key: value for key, value in flags.items() if not isinstance(value, str)}
     for key, text in flags.items():
+        if key in typed:
+            continue
         value = _python_value(text)
         if key in SECTIONS and isinstance(value, dict):  # The sweep file nests its parameters.
             typed |= {f"{key}.{name}": _as_flag(member) for name, member in value.items()}

@@ -70,8 +70,12 @@ METRICS = {
     "lesion_dice": "Lesion pixels, Dice",
 }
 HEADLINE = ("accuracy", "macro_f1", "binary_accuracy", "auroc", "dice_cell", "dice_nucleus")
-SCREENING_HEADLINE = ("finding_f1", "chain_sensitivity", "field_auroc")
-CERVIGRAM_HEADLINE = ("di", "case_accuracy", "case_auroc", "lesion_dice")
+# Of the scores that only some pipelines have, those that a summary leaves to the report.
+DETAILS = (
+    *("finding_precision", "finding_recall", "abnormal_found", "chain_specificity"),
+    *("chain_precision", "hcdi", "ccdi", "case_sensitivity", "case_specificity"),
+    *("lesion_sensitivity", "lesion_specificity", "lesion_accuracy"),
+)
 
 
 def number(value: float | None, form: str = ".3f") -> str:
@@ -87,18 +91,23 @@ def with_interval(estimate: Mapping[str, Any]) -> str:
 
 
 def all_scores(metrics: Mapping[str, Any]) -> dict[str, Any]:
-    """A run's overall scores, in the order of `METRICS`."""
-    found = metrics["classification"] | (metrics["segmentation"] or {})
-    found |= metrics.get("screening", {}) | metrics.get("cervigram", {})
-    return {name: found[name] for name in METRICS if name in found}
+    """Every estimate in a section of a run's metrics, in the order of `METRICS`."""
+    sections = (section for section in metrics.values() if isinstance(section, dict))
+    pairs = (pair for section in sections for pair in section.items())
+    found = {
+        name: v for name, v in pairs if isinstance(v, dict) and v.keys() == {"value", "low", "high"}
+    }
+    return {name: found[name] for name in METRICS | found if name in found}
 
 
 def score_lines(metrics: Mapping[str, Any], headline: bool = False) -> list[tuple[str, str]]:
     lent = f" (on {metrics['masks_from'].partition(':')[0]})" if metrics.get("masks_from") else ""
+    masks = metrics.get("segmentation") or {}
+    details = {*metrics.get("classification", ()), *masks, *DETAILS} - set(HEADLINE)
     return [
-        (METRICS[name] + lent * (name not in metrics["classification"]), with_interval(estimate))
+        (METRICS.get(name, name) + lent * (name in masks), with_interval(estimate))
         for name, estimate in all_scores(metrics).items()
-        if name in HEADLINE + SCREENING_HEADLINE + CERVIGRAM_HEADLINE or not headline
+        if not (headline and name in details)
     ]
 
 

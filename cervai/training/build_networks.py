@@ -1,9 +1,6 @@
 """From settings to networks."""
 
-import hashlib
 from collections.abc import Collection, Iterator
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,6 +8,7 @@ from torch import nn
 
 from cervai.config.settings import ClassifierSettings, FinderSettings, SegmenterSettings, Settings
 from cervai.errors import InputError
+from cervai.fingerprint import content_digest
 from cervai.models.classifier import Classifier
 from cervai.models.finder import FinderNetwork
 from cervai.models.limits import NEUTRAL, ONE_BACKBONE, own_size, refuse, unhonoured
@@ -67,6 +65,8 @@ def suited(
     """
     if settings.weights and len(settings.backbones) > 1 and not settings.network:
         raise InputError(ONE_BACKBONE)
+    if settings.weights and not settings.pretrained and "classifier.pretrained" in asked:
+        raise InputError("classifier.weights contradicts classifier.pretrained false. Keep one.")
     size, faults = _examined(settings, backbones)
     refused = {key: why for key, why in faults.items() if f"classifier.{key}" in asked}
     for other in settings.members:
@@ -82,20 +82,13 @@ def suited(
     return settings.model_copy(update=values | {"size": size})
 
 
-@cache
-def _digest(path: Path, *version: int) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def weights_digest(settings: ClassifierSettings) -> list[str]:
     """The content of the local files that the backbones start from, for a stage's key."""
     files = [settings.weights] if settings.weights else []
     for name in () if settings.network else settings.backbones:
         if folder := family_of(name).folder:
             files += sorted(path for path in folder.glob("*") if path.suffix in MODEL_FILES)
-    stats = [(path.absolute(), path.stat()) for path in files if path.is_file()]
-    return [_digest(path, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in stats]
+    return [content_digest(path) for path in files if path.is_file()]
 
 
 def classifier_network(

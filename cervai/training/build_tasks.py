@@ -1,5 +1,6 @@
 """From settings to tasks."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,7 +26,8 @@ def _optimising(settings: Training) -> dict[str, Any]:
 
 
 def _loss(loss: Component | str | None) -> Any:
-    return loss.instance() if isinstance(loss, Component) else loss
+    """A copy, since a loss may have weights, and each fold must start from the same."""
+    return copy.deepcopy(loss.instance()) if isinstance(loss, Component) else loss
 
 
 def monitored(task: Any, settings: Training) -> tuple[str, bool]:

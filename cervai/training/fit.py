@@ -41,13 +41,14 @@ def fit(
     report: Report,
     callbacks: Sequence[Component] = (),
     loggers: Sequence[Logger] = (),
+    graphs: bool = False,
 ) -> tuple[Any, dict[str, Any]]:
     """The task at its best validation epoch (a GAN: its last), and a record of the training."""
     own = own_callbacks.made([*callbacks, *settings.callbacks])
     resumes = resumable(checkpoint)
     job = partial(_fit, title, make_task, data, settings, checkpoint.absolute(), resumes, own)
     with own_callbacks.afresh(own):
-        return process_group.current().run(job, partial(job, report, loggers))
+        return process_group.current().run(job, partial(job, report, loggers, graphs))
 
 
 def _placement(members: process_group.ProcessGroup) -> dict[str, Any]:
@@ -75,6 +76,7 @@ def _fit(
     own: list[Callback],
     report: Report = lambda history: None,
     loggers: Sequence[Logger] = (),
+    graphs: bool = False,
 ) -> tuple[Any, dict[str, Any]]:
     hardware.keep_freed_memory()
     seed_torch(data.seed, 0)
@@ -88,10 +90,7 @@ def _fit(
     keeper = Epochs(checkpoint, data.seed, monitored(task, settings), patience, report)
     display = Display(title, epochs, steps)
     callbacks: list[Callback] = [*own, keeper, display] if members.rank == 0 else [*own, keeper]
-    # A graph replays the GPU's work alone, so it would skip a user's Python.
-    if members.size == 1 and not (
-        own or loggers or any(isinstance(v, Component) for _, v in settings)
-    ):
+    if graphs:
         callbacks += accelerators(task, keeper)
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.ERROR)

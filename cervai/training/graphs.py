@@ -1,7 +1,7 @@
 """A training step as one CUDA graph. Small networks otherwise wait on Python, not on the GPU."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -10,19 +10,35 @@ from lightning import Callback, Trainer
 from torch import Tensor
 
 from cervai import hardware
+from cervai.components import Component
+from cervai.config.settings import Section
 from cervai.console import say
 from cervai.data.loading.datasets import Batch
 from cervai.tasks.base import Scores, Task, total
+from cervai.training import process_group
 from cervai.training.callbacks import Epochs
 
 WARM_STEPS = 3
 WORTH_COMPILING = 600  # Seconds.
 
 
+def why_no_graphs(sections: Iterable[Section], logs: bool) -> str | None:
+    """None if steps can be captured."""
+    if not torch.cuda.is_available() or process_group.current().size > 1:
+        return "it is for training on one GPU"
+    parts = (
+        value
+        for section in sections
+        for name, value in section
+        if name == "callbacks" or isinstance(value, Component)
+    )
+    if logs or any(parts):
+        return "a graph replays the GPU's work alone, so it would skip your own code"
+    return None
+
+
 def accelerators(task: Task, epochs: Epochs) -> list[Callback]:
-    """Those that suit this machine, for one process."""
-    if not torch.cuda.is_available():
-        return []
+    """Those that suit this GPU."""
     graphed = Graphed(task) if hardware.training_precision() == "bf16-mixed" else None
     compiler = Compiler(epochs, graphed) if hardware.can_compile() else None
     return [each for each in (graphed, compiler) if each]

@@ -4,12 +4,13 @@ import pytest
 import torch
 from scipy.special import softmax
 from sklearn import metrics as reference
-from torchmetrics.functional.classification import multiclass_calibration_error
+from torchmetrics.functional.classification import binary_calibration_error
 from torchmetrics.image.fid import _compute_fid
 from torchmetrics.image.kid import poly_mmd
 
 from cervai.evaluation import calibration, generation
 from cervai.evaluation.classification import Scores, score_predictions
+from cervai.evaluation.decision import decide
 from cervai.evaluation.segmentation import score_mask
 from tests.helpers import cell
 
@@ -23,7 +24,7 @@ def predictions(labels, probabilities, groups):
         {
             "group": groups,
             "label": np.take(CLASSES, labels),
-            "prediction": np.take(CLASSES, probabilities.argmax(axis=1)),
+            "prediction": np.take(CLASSES, decide(probabilities, np.isin(CLASSES, ABNORMAL))),
             "p_abnormal": probabilities[:, 2:].sum(axis=1).round(2),  # Rounded, to have ties.
             **{f"p:{name}": probabilities[:, index] for index, name in enumerate(CLASSES)},
         }
@@ -50,7 +51,7 @@ def test_scores_match_scikit_learn_and_torchmetrics(seed):
     weights = random.integers(3, size=len(table))
     found, table = values(table, weights.astype(float)), table.loc[table.index.repeat(weights)]
     truth, guess = table["label"], table["prediction"]
-    sick, called = truth.isin(ABNORMAL), table["p_abnormal"] >= 0.5
+    sick, called = truth.isin(ABNORMAL), table.filter(regex="^p:").iloc[:, 2:].sum(axis=1) >= 0.5
     per_class = reference.precision_recall_fscore_support(truth, guess)
     expected = {
         "accuracy": reference.accuracy_score(truth, guess),
@@ -60,10 +61,9 @@ def test_scores_match_scikit_learn_and_torchmetrics(seed):
         ),
         "auroc": reference.roc_auc_score(sick, table["p_abnormal"]),
         "binary_accuracy": reference.accuracy_score(sick, called),
-        "calibration_error": multiclass_calibration_error(
-            torch.tensor(table.filter(regex="^p:").to_numpy()),
-            torch.tensor(truth.map(CLASSES.index).to_numpy()),
-            num_classes=4,
+        "calibration_error": binary_calibration_error(
+            torch.tensor([row[f"p:{row['prediction']}"] for _, row in table.iterrows()]),
+            torch.tensor((truth == guess).to_numpy(int)),
             n_bins=10,
         ).item(),
     }

@@ -38,8 +38,8 @@ def test_the_chain_counts_misses_and_false_finds():
 
 
 def test_the_finders_threshold_has_the_best_f1():
-    confidences, matched = np.array([0.2, 0.9, 0.6, 0.1, 0.7]), np.array([0, 1, 1, 0, 0], bool)
-    assert best_threshold(confidences, matched, marks=2) == (0.6, 0.8)
+    finds, confidences = np.outer(range(5), [100, 0]), np.array([0.2, 0.9, 0.6, 0.1, 0.7])
+    assert best_threshold([(finds[1:3] + 2, finds, confidences)], radius=5) == (0.6, 0.8)
 
 
 def test_a_case_is_the_mean_of_its_images_and_abnormal_if_one_is():

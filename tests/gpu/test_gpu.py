@@ -36,9 +36,9 @@ def data(demo, tmp_path):
     return module
 
 
-def fitted(make, data, checkpoint, epochs=10, report=lambda _: None):
+def fitted(make, data, checkpoint, epochs=10, report=lambda _: None, graphs=True):
     settings = Training(epochs=epochs, step_budget=None, batch_size=8)
-    task, record = training.fit("Task", make, data, settings, checkpoint, report)
+    task, record = training.fit("Task", make, data, settings, checkpoint, report, graphs=graphs)
     return task, np.array([[v for k, v in e.items() if "train/" in k] for e in record["history"]])
 
 
@@ -48,8 +48,7 @@ def test_a_graph_trains_as_plain_steps_do(name, data, tmp_path, monkeypatch):
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: replays.append(replay(g)))
     _, graphed = fitted(TASKS[name], data, tmp_path / "a.ckpt")
     assert len(replays) > 30
-    monkeypatch.setattr(training, "accelerators", lambda *_: [])
-    _, stepped = fitted(TASKS[name], data, tmp_path / "b.ckpt")
+    _, stepped = fitted(TASKS[name], data, tmp_path / "b.ckpt", graphs=False)
     assert np.allclose(
         graphed.mean(axis=0), stepped.mean(axis=0), rtol=0.3 if name == "gan" else 0.03
     )
@@ -79,7 +78,7 @@ def test_a_checkpoint_moves_between_devices_and_precisions(name, data, tmp_path,
         with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
             patch.setattr(torch.cuda, "is_available", partial(bool, gpu))
             patch.setattr(hardware, "training_precision", partial(str, precision))
-            fitted(TASKS[name], data, tmp_path / "a.ckpt", report=stop)
+            fitted(TASKS[name], data, tmp_path / "a.ckpt", report=stop, graphs=bool(gpu))
     _, moved = fitted(TASKS[name], data, tmp_path / "a.ckpt")
     assert np.allclose(moved[:, -1], whole[:, -1], rtol=0.15)
 
@@ -110,7 +109,7 @@ def test_float16_is_stable(name, data, tmp_path, monkeypatch):
     assert losses[-1, -1] < losses[0, -1]
 
 
-def test_a_team_forms_over_nccl(demo, tmp_path):
+def test_a_process_group_forms_over_nccl(demo, tmp_path):
     launch = ["--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", "1"]
     arguments = pipeline_arguments("baseline", demo, tmp_path)
     code = "from torch.distributed.run import main; main()"

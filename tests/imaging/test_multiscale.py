@@ -5,7 +5,6 @@ from scipy.ndimage import center_of_mass
 from cervai.imaging.cervigram.multiscale import (
     BANDS,
     contourlet_maximum,
-    inverse_nsct,
     mirrored_nsct,
     nsct,
     wavelet_maximum,
@@ -22,7 +21,9 @@ def test_the_bands_keep_the_energy_and_rebuild_the_image(shape):
     bands = nsct(grey)
     assert bands.shape == (len(BANDS), *shape)
     assert np.square(bands).sum() == pytest.approx(np.square(grey).sum(), rel=1e-4)
-    np.testing.assert_allclose(inverse_nsct(bands), grey, atol=1e-3)
+    # In a tight frame, the filters that took the image apart put it together.
+    rebuilt = sum(nsct(band)[index] for index, band in enumerate(bands))
+    np.testing.assert_allclose(rebuilt, grey, atol=1e-3)
     np.testing.assert_allclose(mirrored_nsct(grey)[-1].mean(), grey.mean(), rtol=0.02)
 
 

@@ -42,7 +42,10 @@ def test_few_familiar_rows_are_marked_and_all_that_leave_their_subspace(seed):
     assert 0.01 < (reasons != "").mean() < 0.1
     assert margin[reasons == CLOSE].max() < margin[reasons == ""].min()
     strangers = test._replace(features=0.3 * random.normal(size=(2000, 100)))
-    assert set(calibration.answers(strangers).review) == {UNLIKE}
+    answers = calibration.answers(strangers)
+    assert set(np.array(answers.review)[answers.decision == 0]) == {UNLIKE}
+    far = strangers._replace(features=2 * strangers.features)
+    assert set(calibration.answers(far).review) == {UNLIKE}
 
 
 @pytest.mark.parametrize("seed", range(3))

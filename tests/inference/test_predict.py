@@ -153,7 +153,9 @@ def test_grad_cam_finds_the_patch_that_decides_the_class(backbone):
         image[corner] = (255, 0, 0) if label else (0, 0, 255)
         return image
 
-    network = Classifier(2, [backbone], 128, depth=1, pretrained=False)
+    network = Classifier(
+        2, [backbone], 128, depth=1 if "vit" in backbone else None, pooling="mean", pretrained=False
+    )
     optimiser, labels = torch.optim.Adam(network.parameters(), 3e-3), torch.arange(8) // 4
     for _ in range(25):
         images = [picture(label, corners[n % 4]) for n, label in enumerate(labels)]
@@ -180,3 +182,10 @@ def test_a_mean_ensemble_answers_with_its_members_mean(all_runs):
     )
     assert not np.allclose(first, second, atol=1e-4)
     assert np.allclose(both, (first + second) / 2, atol=1e-6)
+
+
+def test_one_changed_digit_in_the_description_is_damage(all_runs, tmp_path):
+    description = shutil.copytree(all_runs / "baseline/model", tmp_path / "model") / "model.json"
+    description.write_text(description.read_text().replace('"turns": 2', '"turns": 3'))
+    with pytest.raises(InputError, match="was changed after it was written"):
+        load(description.parent)

@@ -1,7 +1,6 @@
 """A user's own network: made, checked, saved, and opened only with trust."""
 
 import importlib
-import json
 import sys
 from dataclasses import replace
 from functools import partial
@@ -98,10 +97,9 @@ def test_it_is_saved_and_opens_only_with_trust(way, mine, tmp_path):
 
 
 def test_trust_does_not_reach_what_a_module_imports(mine, tmp_path):
-    save_model(model_with(classifier(mine.Net)), folder := tmp_path / "model")
-    saved = json.loads((folder / "model.json").read_text())
-    saved["classifiers"][0]["network"]["class_path"] = "own_code.getcwd"
-    (folder / "model.json").write_text(json.dumps(saved))
+    network = classifier(mine.Net)
+    network.spec["network"]["class_path"] = "own_code.getcwd"
+    save_model(model_with(network), folder := tmp_path / "model")
     with pytest.raises(InputError, match=r"getcwd\. If you trust it"):
         load_model(folder, ["own_code"])
 

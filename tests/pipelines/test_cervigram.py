@@ -8,8 +8,7 @@ from sklearn.metrics import recall_score
 
 from cervai import load
 from cervai.config.recipes import load_settings
-from cervai.inference import framing
-from cervai.pipelines import stages
+from cervai.data.loading import cache
 from tests.helpers import cell, cervai, pipeline, save, table
 
 CERVIXNET = [
@@ -46,10 +45,16 @@ def scores(run):
 
 def test_cervixnet_learns_from_stored_features_and_maps_lesions(photographs, tmp_path, monkeypatch):
     made = []
-    monkeypatch.setattr(stages, "framed", lambda *given: made.append(1) or framing.framed(*given))
+    write = cache.write_samples
+
+    def counted(folder, samples, count, *more):
+        made.append(count)
+        return write(folder, samples, count, *more)
+
+    monkeypatch.setattr(cache, "write_samples", counted)
     run, out = tmp_path / "run", tmp_path / "out"
     assert pipeline("cervigram", photographs, run, *CERVIXNET) == 0
-    assert len(made) == (table(run / "split.csv")["role"] != "test").sum()
+    assert sum(made) == (table(run / "split.csv")["role"] != "test").sum()
     found, images = scores(run), table(run / "predictions.csv")
     recalls = recall_score(
         images["label"], images["prediction"], labels=["Low", "High"], average=None

@@ -7,10 +7,10 @@ import pytest
 
 from cervai.config.recipes import load_settings
 from cervai.data.demo import write_demo
-from cervai.data.loading.datamodules import BaseDataModule
+from cervai.data.loading.datamodules import AnyDataModule, BaseDataModule
 from cervai.imaging.masks import read_codes
+from cervai.pipelines import kind_of
 from cervai.pipelines.preparation import prepare
-from cervai.pipelines.variants import VARIANTS
 from tests.helpers import cell, cervai, pipeline, save, table
 
 WITH_GANS = "res_dcgan_roi,roi_res_dcgan"
@@ -67,11 +67,11 @@ def test_test_rows_reach_nothing_in_the_model_folder(demo, all_runs, tmp_path):
 def test_generated_images_are_only_trained_on(demo, tmp_path, monkeypatch, variant, fed):
     served, original = [], BaseDataModule.__init__
 
-    def spy(self, cells, *rest):
+    def spy(self, cells, *rest, **options):
         served.append(
             {role: [part.key.split("-")[0] for part in parts] for role, parts in cells.items()}
         )
-        original(self, cells, *rest)
+        original(self, cells, *rest, **options)
 
     monkeypatch.setattr(BaseDataModule, "__init__", spy)
     assert pipeline(variant, demo, tmp_path, *ONE_EPOCH) == 0
@@ -92,6 +92,13 @@ def unmasked(demo, tmp_path):
     data = shutil.copytree(demo, tmp_path / "unmasked")
     rows.assign(group=rows["group"].str[::-1]).to_csv(data / "manifest.csv", index=False)
     return data
+
+
+def prepared(name, data, given):
+    settings = load_settings(overrides=given)
+    return prepare(
+        [kind_of(name)(name, settings, None)], AnyDataModule(data, options=settings.data)
+    )
 
 
 def test_borrowed_masks_leave_out_copies_of_held_out_images(demo, unmasked, tmp_path):
@@ -133,7 +140,7 @@ def test_borrowed_masks_leave_out_held_out_patients(demo, tmp_path):
     for manifest in tmp_path.glob("*/manifest.csv"):
         table(manifest).rename(columns={"group": "donor"}).to_csv(manifest, index=False)
     given = {"segmenter.data": tmp_path / "lender", "data.group_column": "donor", "folds": 3}
-    study = prepare(load_settings(overrides=given), [VARIANTS["roi"]], data)
+    study = prepared("roi", data, given)
     for fold in range(3):
         lent = study.mask_source(fold)[0].learning(0)
         learned = {*lent.train.rows["group"], *lent.val.rows["group"]}
@@ -146,9 +153,7 @@ def test_a_further_dataset_is_learned_from_without_what_the_run_holds_out(demo, 
     write_demo(other, groups=15, cells=2, seed=1)
     rows = table(other / "manifest.csv")
     rows.assign(group="other " + rows["group"]).to_csv(other / "manifest.csv", index=False)
-    study = prepare(
-        load_settings(overrides={"data.also": str(other)}), [VARIANTS["baseline"]], demo
-    )
+    study = prepared("baseline", demo, {"data.also": str(other)})
     tested = study.cohort.split.part(0, "test").rows["image"].iloc[0]
     shutil.copyfile(demo / tested, other / rows["image"][0])
 

@@ -64,3 +64,15 @@ def test_best_changes_only_with_several_datasets_and_what_extends_it_still_wins(
 def test_every_setting_is_documented():
     manual = (EXPERIMENTS.parent / "docs/settings.md").read_text(encoding="utf-8")
     assert [key for key in KEYS if f"{key.rpartition('.')[2]}`" not in manual] == []
+
+
+@pytest.mark.parametrize("start", ["quick", "best", "paper", "saved", "cervigram"])
+def test_a_backbone_that_is_named_keeps_its_own_ways(start, tmp_path):
+    (tmp_path / "saved").write_text(dump_settings(load_settings(overrides={"pipeline": "roi"})))
+    recipe = {"saved": str(tmp_path / "saved"), "cervigram": "quick"}.get(start, start)
+    named = {"classifier.backbones": "vit_large_patch16_224"}
+    ways = ("size", "depth", "tuned_blocks", "pooling")
+    own = load_settings(recipe, named, start).classifier.picked(*ways)
+    assert list(own.values()) == [None, None, None, "own"]
+    assert load_settings(recipe, named | {"classifier.depth": 6}, start).classifier.depth == 6
+    assert load_settings(recipe, {}, start).classifier.size

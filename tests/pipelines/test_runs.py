@@ -73,7 +73,7 @@ def test_a_finished_run_is_kept_and_its_config_repeats_it(demo, tmp_path, refuse
     refused(pipeline("roi", data, run, "--seed", 2), "pipeline was baseline")
     refused(pipeline("all", data, run, "--seed", 2), "single run")
     save(data / "images/NILM/synthetic_000_0.png", cell(7)[0])
-    refused(pipeline("baseline", data, run, "--seed", 2), "data, labels or split differ")
+    refused(pipeline("baseline", data, run, "--seed", 2), "its data, split or")
     assert snapshot() == before
     (run / "split.csv").write_text((run / "split.csv").read_text().replace("val", "train"))
     refused(pipeline("baseline", data, run, "--seed", 2), "was edited")

@@ -1,6 +1,7 @@
 import json
 import shutil
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,7 @@ from cervai.imaging.views import BEYOND_FIELD
 from cervai.inference import screening
 from cervai.inference.abstention import SHIFTED, UNLIKE
 from cervai.inference.finding import LearnedFinder
+from cervai.inference.folder import load_model, save_model
 from cervai.models.finder import FinderNetwork
 from tests.helpers import cervai, pipeline, save, table
 from tests.slides import write_slide
@@ -184,10 +186,11 @@ def test_evaluate_keeps_the_runs_radius_and_scale_and_knows_crops_of_its_fields(
     assert cervai(*command, tmp_path / "a") == 0
     assert scores(tmp_path / "a")["finding_f1"] == pytest.approx(scores(run)["finding_f1"], abs=0.1)
 
-    strict = shutil.copytree(run / "model", tmp_path / "model") / "model.json"
-    assert json.loads(strict.read_text())["radius"] == 15
-    strict.write_text(strict.read_text().replace('"radius": 15.0', '"radius": 0.01'))
-    assert cervai("evaluate", strict.parent, *command[2:], tmp_path / "b") == 0
+    model = load_model(run)
+    assert model.info.radius == 15
+    strict = replace(model, info=model.info.model_copy(update={"radius": 0.01}))
+    save_model(strict, tmp_path / "model")
+    assert cervai("evaluate", tmp_path / "model", *command[2:], tmp_path / "b") == 0
     assert scores(tmp_path / "b")["finding_f1"] < 0.3
 
     split = table(run / "split.csv")

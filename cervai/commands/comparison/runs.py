@@ -9,8 +9,11 @@ from typing import Any
 
 import pandas as pd
 
+from cervai.console import say
 from cervai.data.table import identity_columns
 from cervai.errors import InputError
+from cervai.evaluation.classification import Scores, score_predictions
+from cervai.evaluation.decision import decide
 from cervai.pipelines.run_folder import RunFolder
 from cervai.reporting.wording import all_scores
 
@@ -31,7 +34,7 @@ class Result:
 
     @cached_property
     def predictions(self) -> pd.DataFrame:
-        return self._ordered("predictions.csv")
+        return _decided(self._ordered("predictions.csv"), self.metrics)
 
     @cached_property
     def masks(self) -> pd.DataFrame | None:
@@ -47,6 +50,15 @@ class Result:
 
 def _keys(rows: pd.DataFrame) -> list[str]:
     return [*identity_columns(rows), *(["repeat"] if "repeat" in rows else [])]
+
+
+def _decided(rows: pd.DataFrame, metrics: dict[str, Any]) -> pd.DataFrame:
+    """Before format 4 a run's answer was its likeliest class, which is another rule."""
+    classes = pd.Index(metrics["classes"])
+    if "review_share" in metrics:
+        return rows
+    probabilities = rows["p:" + classes].to_numpy(float)
+    return rows.assign(prediction=classes[decide(probabilities, classes.isin(metrics["abnormal"]))])
 
 
 def same_rows(one: pd.DataFrame, other: pd.DataFrame) -> bool:
@@ -80,6 +92,11 @@ def mismatch(one: Result, other: Result, rows: Sequence[pd.DataFrame], role: str
 
 def _metrics(run: RunFolder) -> dict[str, Any]:
     metrics = run.metrics()
+    rows = run.table("predictions.csv")
+    if not (decided := _decided(rows, metrics)).equals(rows):
+        say(f"{run.path} is from an earlier cervai, so it is scored again by today's rule.")
+        scheme = metrics["classes"], metrics["abnormal"], metrics.get("grades", {})
+        metrics |= score_predictions(Scores(decided, *scheme))
     for estimate in all_scores(metrics).values():
         if estimate["low"] == estimate["high"]:  # Runs of earlier formats hold such intervals.
             estimate["low"] = estimate["high"] = None

@@ -15,6 +15,7 @@ from cervai.errors import InputError
 from cervai.imaging.extractor import extract_cells
 from cervai.imaging.reading import orientation_of
 from cervai.imaging.slides import Scan, open_scan
+from cervai.imaging.tiling import tiles_of
 
 SEARCHED = 2048
 SAME_CELL = 15
@@ -150,12 +151,10 @@ def _apart(places: np.ndarray, cells: list[Cell]) -> np.ndarray:
 
 def _extracted(scan: Scan, marks: Marks) -> Iterator[Cell]:
     regions = shapely.STRtree([region for region, _ in marks.regions])
-    for top in range(0, scan.size[1], SEARCHED):
-        for left in range(0, scan.size[0], SEARCHED):
-            width, height = np.minimum(np.subtract(scan.size, (left, top)), SEARCHED).tolist()
-            if len(regions.query(shapely.box(left, top, left + width, top + height), "intersects")):
-                found = extract_cells(scan.read(left, top, width, height))
-                places = np.reshape([(c.x + left, c.y + top) for c in found], (-1, 2))
-                for (x, y), label in zip(places.tolist(), marks.label_at(places), strict=True):
-                    if label:
-                        yield x, y, label, True
+    for tile in tiles_of(*scan.size, SEARCHED):
+        if len(regions.query(shapely.box(*tile), "intersects")):
+            found = extract_cells(scan.read(*tile.window))
+            places = np.reshape([(c.x + tile.left, c.y + tile.top) for c in found], (-1, 2))
+            for (x, y), label in zip(places.tolist(), marks.label_at(places), strict=True):
+                if label:
+                    yield x, y, label, True

@@ -1,10 +1,12 @@
 """The LightningDataModules. One base serves every task; each dataset adds its reader."""
 
+import inspect
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, get_args
+from typing import Any, ClassVar, Self, get_args
 
 import torch
 from lightning import LightningDataModule, Trainer
@@ -184,6 +186,17 @@ class AnyDataModule(BaseDataModule):
         if self.path is None:
             raise InputError("No dataset was given. Add --data.path FOLDER.")
         return Path(self.path)
+
+    def loading_choices(self) -> list[str]:
+        """Those of its arguments for batches that are not at their default."""
+        defaults = inspect.signature(AnyDataModule).parameters
+        names = ("size", "batch_size", "augmentation", "balanced", "transform")
+        return [name for name in names if getattr(self, name) != defaults[name].default]
+
+    def with_options(self, options: DataOptions) -> Self:
+        other = copy(self)
+        other.options = options
+        return other
 
     def read(self) -> SampleTable:
         """The samples, before any image is opened. Override it for a layout of your own."""

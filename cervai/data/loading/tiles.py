@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from itertools import product
 
 import numpy as np
 
 from cervai.data.loading.cache import ArrayCache, Sample, content_key, write_samples
 from cervai.data.table import SampleTable
 from cervai.imaging.slides import open_scan
+from cervai.imaging.tiling import tiles_of
 from cervai.store import Store
 
 SPREAD = 3.5  # Of a mark's bump, in pixels of the rescaled field.
@@ -27,19 +27,13 @@ def bumps(points: np.ndarray, width: int, height: int) -> np.ndarray:
     return drawn
 
 
-def _corners(length: int, side: int) -> list[int]:
-    return (
-        np.linspace(0, max(0, length - side), math.ceil(length / side)).round().astype(int).tolist()
-    )
-
-
 def cache_tiles(store: Store, table: SampleTable, scale: float, side: int) -> ArrayCache:
     """Tiles that cover each rescaled field, with the bumps as their mask."""
     fields = list(table.rows.groupby("image", sort=False))
 
     def corners(width: int, height: int) -> list[tuple[int, int]]:
-        across, down = (_corners(max(1, round(n * scale)), side) for n in (width, height))
-        return list(product(across, down))
+        across, down = (max(1, round(n * scale)) for n in (width, height))
+        return sorted(tile[:2] for tile in tiles_of(across, down, side, whole=True))
 
     def tiles() -> Iterator[Sample]:
         for name, marks in fields:

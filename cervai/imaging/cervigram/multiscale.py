@@ -31,12 +31,6 @@ def nsct(grey: np.ndarray) -> np.ndarray:
     return fft.irfft2(spectrum * _responses(*grey.shape), grey.shape)
 
 
-def inverse_nsct(bands: np.ndarray) -> np.ndarray:
-    """The bank is a tight frame, so the filters that took the image apart put it together."""
-    shape = bands.shape[1:]
-    return fft.irfft2((fft.rfft2(bands) * _responses(*shape)).sum(axis=0), shape)
-
-
 def mirrored_nsct(grey: np.ndarray) -> np.ndarray:
     """`nsct` for a photograph, whose opposite borders would otherwise meet in a false edge."""
     height, width = grey.shape

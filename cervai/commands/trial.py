@@ -1,0 +1,155 @@
+"""A labelled dataset, made ready for a saved model: its classes, scale and known rows."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cervai.config.recipes import load_settings
+from cervai.console import say
+from cervai.data.labels import as_binary, meaning
+from cervai.data.loading.datamodules import AnyDataModule
+from cervai.data.options import DataOptions
+from cervai.data.readers.common import refuse_settings
+from cervai.data.survey import Survey
+from cervai.data.table import SampleTable
+from cervai.errors import InputError
+from cervai.inference.model import Model
+from cervai.inference.optics import Optics
+from cervai.inference.samples import require_one_cell
+from cervai.pipelines import kind_of
+from cervai.pipelines.base import Pipeline
+from cervai.pipelines.run_folder import RunFolder
+from cervai.pipelines.seen import Patients, find_seen
+from cervai.store import Store
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`table` is in the classes that are scored, and `model` is ready for its samples.
+
+    `seen` marks the rows that the model learned from, and is None where that cannot be known.
+    `known` adds the rest of their groups, and the patients that the model learned from.
+    `namesakes` counts the further groups whose id it knows, but which may be other people.
+    """
+
+    pipeline: Pipeline
+    model: Model
+    table: SampleTable
+    audit: dict[str, Any]
+    seen: pd.Series | None
+    known: pd.Series
+    namesakes: int
+
+    def part(self, rows: pd.Series) -> SampleTable:
+        return self.table.with_rows(self.table.rows[rows])
+
+
+def _pipeline_of(model: Model, store: Path) -> Pipeline:
+    """With the finder's settings of the model's run. Before format 4, only that run has them."""
+    chosen = model.info.model_dump(include={"radius", "patches"}, exclude_none=True)
+    states = (RunFolder(run).state() for run in model.folder.resolve().parents[:2])
+    if model.finder and not chosen and (state := next(filter(None, states), None)):
+        chosen = {name: state["recipe"]["finder"][name] for name in ("radius", "patches")}
+    name = model.info.variant
+    return kind_of(name)(name, load_settings(overrides={"finder": chosen}), Store(store))
+
+
+def _matched(
+    model: Model, table: SampleTable, options: DataOptions
+) -> tuple[SampleTable, list[str]]:
+    """The dataset under the classes that are scored: the model's, or else normal and abnormal."""
+    info, ours = model.info, {meaning(name): name for name in model.classes}
+    if not model.classes:
+        return table, table.classes
+    names = {name: ours.get(meaning(name)) for name in table.classes}
+    # Where the user draws another line between normal and abnormal, the names cannot be matched.
+    agreed = options.abnormal is None or all(
+        (name in (table.abnormal or ())) == (names[name] in info.abnormal) for name in names
+    )
+    if all(names.values()) and agreed:
+        refuse_settings(options, ["grades"], "does nothing: the model's own order holds")
+        rows = table.rows.assign(label=table.rows["label"].map(names))
+        return replace(
+            table, rows=rows, abnormal=tuple(info.abnormal), grades=info.grades
+        ), info.classes
+    if not info.abnormal or table.abnormal == ():
+        raise InputError(
+            f"The model's classes ({', '.join(model.classes)}) are not the dataset's "
+            f"({', '.join(table.classes)}), and one side has no abnormal classes to match through. "
+            "Rename them with --data.labels '{OLD: NEW}'."
+        )
+    return replace(as_binary(table), abnormal=("abnormal",), grades={}), ["normal", "abnormal"]
+
+
+def _read(
+    pipeline: Pipeline, model: Model, path: Path, options: DataOptions
+) -> tuple[Survey, Any, list[str]]:
+    """With the audit's report, and the classes that are scored."""
+    info, crop_given = model.info, "crop" in options.model_fields_set
+    if info.crop and crop_given and options.crop != info.crop:
+        raise InputError(f"This model grades squares of {info.crop} px. Leave out --data.crop.")
+    if options.microns and not info.microns:
+        raise InputError(
+            "data.microns can have no effect, since the model does not record the microns per "
+            "pixel of its training images. Give them with --model-microns."
+        )
+    source = AnyDataModule(
+        path, options=options.model_copy(update={"crop": info.crop or options.crop})
+    )
+    table, classes = _matched(model, pipeline.labelled(source.read()), options)
+    if crop_given and not table.crop:
+        raise InputError(f"data.crop does nothing, as {path} marks no points. Leave it out.")
+    if not (masks := pipeline.reads_masks(table)):
+        refuse_settings(
+            options, ["masks", "mask_values"], "does nothing: this model makes no masks"
+        )
+    return *source.examine(table, masks, pipeline.masks_may_be_empty), classes
+
+
+def _at_models_scale(table: SampleTable, model: Model) -> SampleTable:
+    if table.microns and model.info.microns:
+        try:
+            table = replace(table, scale=Optics(trained=model.info.microns).scale(table.microns))
+        except InputError as error:
+            raise InputError(f"{table.root}: {error}") from error
+    if table.scale != 1:
+        say(f"  The images are brought to {table.scale:.3g} times their size.")
+    elif table.microns and not model.info.microns:
+        say("  The model records no microns, so nothing is rescaled. --model-microns gives them.")
+    return table
+
+
+def open_trial(
+    model: Model,
+    path: Path,
+    options: DataOptions,
+    store: Path,
+    run: Path | None = None,
+    patients: Patients = None,
+) -> Trial:
+    record = find_seen(model.folder, model.info.identity, run)
+    if patients and not record:
+        raise InputError("--patients needs the record of the model's run. Give that with --run.")
+    pipeline = _pipeline_of(model, store)
+    found, report, classes = _read(pipeline, model, path, options)
+    table = replace(_at_models_scale(found.table, model), scheme=tuple(classes))
+    rows, squares = table.rows, pipeline.graded(model, table).crop
+    largest = rows.loc[rows[["width", "height"]].min(axis=1).idxmax()]
+    try:
+        crop = None if squares else model.info.crop
+        require_one_cell(largest["width"], largest["height"], crop, table.scale)
+    except InputError as error:
+        raise InputError(f"{largest['image']}: {error}") from error
+
+    pictured = named = doubted = np.zeros(len(rows), bool)
+    if record:
+        pictured = record.pictures_in(found)
+        named = record.certain_for(found, patients).patients_in(found)
+        doubted = record.patients_in(found) & ~named & (patients is None)
+    seen = rows["image"].isin(rows["image"][pictured]) if record else None
+    known = rows["group"].isin(rows["group"][pictured | named])
+    model = model.for_squares() if squares else model
+    return Trial(pipeline, model, table, report, seen, known, rows["group"][doubted].nunique())

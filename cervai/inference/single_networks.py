@@ -1,0 +1,53 @@
+"""Models of one segmenter, or of one cell finder, as `cervai fit` saves them."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cervai.imaging.morphometry import MEASUREMENTS, as_columns, measure
+from cervai.imaging.slides import scan_of
+from cervai.inference.finding import find_all
+from cervai.inference.masking import in_batches
+from cervai.inference.model import Model, Prediction
+from cervai.inference.samples import SampleReader
+
+_NONE = np.empty(0)
+
+
+def _ungraded(image: np.ndarray, mask: np.ndarray | None, values: np.ndarray) -> Prediction:
+    return Prediction(_NONE, 0, "", False, image, mask, _NONE, values)
+
+
+class MaskModel(Model):
+    """Gives masks and their measurements."""
+
+    def run(self, images: Iterable[np.ndarray]) -> Iterator[Prediction]:
+        assert self.masker
+        for batch in in_batches(images):
+            for image, mask in zip(batch, self.masker(batch), strict=True):
+                yield _ungraded(image, mask, measure(image, mask))
+
+    def tabulate(self, results: Iterable[Prediction], reader: SampleReader) -> pd.DataFrame:
+        measured = np.reshape([each.measurements for each in results], (-1, len(MEASUREMENTS)))
+        columns: Any = as_columns(measured, self.info.microns)
+        return reader.named(reader.places).assign(**columns)
+
+
+class FinderModel(Model):
+    """Gives a row for each cell that it finds."""
+
+    def run(self, images: Iterable[np.ndarray]) -> Iterator[Prediction]:
+        assert self.finder
+        for image in images:
+            cells = [(c.x, c.y, c.confidence) for c in find_all(self.finder, scan_of(image))]
+            yield _ungraded(image, None, np.reshape(cells, (-1, 3)))
+
+    def tabulate(self, results: Iterable[Prediction], reader: SampleReader) -> pd.DataFrame:
+        found = [each.measurements for each in results]
+        counts = list(map(len, found))
+        x, y, confidence = np.vstack([np.empty((0, 3)), *found]).T
+        x, y = (np.array([x, y]) / np.repeat(reader.scales, counts)).astype(int)
+        named = reader.named(np.repeat(reader.places, counts).astype(int))
+        return named[["image"]].assign(x=x, y=y, p_cell=confidence)

@@ -1,0 +1,124 @@
+"""What every kind of pipeline does: check its data, fit a fold, and score a model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from cervai.config.settings import Settings
+from cervai.data.demo import write_demo
+from cervai.data.labels import require_abnormal
+from cervai.data.loading.cache import content_key
+from cervai.data.table import SampleTable
+from cervai.errors import InputError
+from cervai.inference.calibration import Calibration
+from cervai.inference.model import Model, ModelInfo
+from cervai.pipelines.calibrating import calibrated
+from cervai.pipelines.idle import Idle
+from cervai.pipelines.run_data import RunData
+from cervai.pipelines.scoring import classification_scores, prediction_rows
+from cervai.pipelines.seen import Seen
+from cervai.pipelines.stages import Stages
+from cervai.reporting.examples import Examples
+from cervai.store import Store
+
+# A file's name, and its rows.
+Tables = dict[str, pd.DataFrame]
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """By itself, a classifier on the untouched images. Each kind overrides what it adds."""
+
+    name: str
+    settings: Settings
+    store: Store
+    trust: set[str] = field(default_factory=set)  # Modules that a saved model may import.
+
+    # Reading a dataset, to train on or to evaluate on.
+
+    def write_demo(self, folder: Path) -> None:
+        write_demo(folder)
+
+    def labelled(self, table: SampleTable) -> SampleTable:
+        """With what this kind knows about the classes."""
+        return table
+
+    def reads_masks(self, table: SampleTable) -> bool:
+        return False
+
+    @property
+    def masks_may_be_empty(self) -> bool:
+        return False
+
+    # Training.
+
+    def check_table(self, table: SampleTable) -> SampleTable:
+        """Refuse a dataset of the wrong kind before its images are read."""
+        if set(require_abnormal(table)) == set(table.classes):
+            note = "No class is normal, so there are no normal/abnormal scores."
+            table = replace(table, abnormal=()).with_note(note)
+        if len(table.classes) < 2:
+            raise InputError(
+                f"{table.root} has only the class {table.classes[0]}, and a classifier needs two. "
+                "Give the folder that holds all the class folders."
+            )
+        return table
+
+    def check(self, data: RunData) -> RunData:
+        """Refuse what would fail only after hours of training, and add what else it needs."""
+        return data
+
+    def sections(self, data: RunData) -> list[str]:
+        """Those of the settings that it trains."""
+        return ["classifier"]
+
+    def idle(self, data: RunData) -> Idle:
+        """Beyond its sections: the keys that only it takes, under None, or why it ignores one."""
+        return {}
+
+    def data_key(self, data: RunData) -> list[Any]:
+        """Changes with anything in the data that could change the result."""
+        table, split = data.cohort.table, data.cohort.split.as_rows()
+        return [content_key(table), table.abnormal, table.grades, split.to_numpy().tolist()]
+
+    def fit(self, data: RunData, stages: Stages) -> tuple[Model, Seen]:
+        rows = data.learning(stages.fold)
+        model = self.model(data, stages.classify(rows), crop=rows.crop)
+        return calibrated(model, rows, self.settings.sensitivity), data.seen(stages.fold)
+
+    def model(self, data: RunData, classifiers: list[Any], **info: Any) -> Model:
+        """Not yet calibrated."""
+        known = {"variant": self.name, "trained_on": data.describe()}
+        classifier = self.settings.classifier
+        ways = {"turns": classifier.turns, "averaged": classifier.ensemble == "mean"}
+        described = ModelInfo.of(data.cohort.table, **known | ways | info)
+        return Model(described, classifiers, Calibration(described.is_abnormal))
+
+    def methods(self, metrics: Mapping[str, Any]) -> list[str]:
+        """Its own sentences for the methods paragraph."""
+        return []
+
+    def facts(self, data: RunData) -> dict[str, Any]:
+        """Its own entries in `metrics.json`."""
+        return {}
+
+    # Scoring, for a run and for `evaluate` alike.
+
+    def graded(self, model: Model, table: SampleTable) -> SampleTable:
+        """The samples that the classifier is given."""
+        return table
+
+    def score(self, model: Model, table: SampleTable, examples: Examples) -> Tables:
+        predictions = prediction_rows(model, table, model.run(table.images()))
+        examples.add_mistakes(model, table, predictions)
+        return {"predictions.csv": predictions}
+
+    def score_fold(self, model: Model, data: RunData, fold: int, examples: Examples) -> Tables:
+        return self.score(model, data.cohort.split.part(fold, "test"), examples)
+
+    def summarise(self, tables: Tables, table: SampleTable) -> dict[str, Any]:
+        """The scores in `metrics.json`."""
+        return classification_scores(tables["predictions.csv"], table) | {"segmentation": None}

@@ -1,0 +1,105 @@
+"""Datasets and segmenters that a run borrows."""
+
+import hashlib
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import replace
+from itertools import combinations
+from pathlib import Path
+
+from cervai.config.settings import Settings
+from cervai.console import say
+from cervai.data.labels import as_binary
+from cervai.data.left_out import ERRORS
+from cervai.data.options import DataOptions
+from cervai.data.readers import read_table, with_mask_values
+from cervai.data.readers.common import COLUMN_SETTINGS
+from cervai.data.splits import make_split, thin_classes
+from cervai.data.survey import survey
+from cervai.data.table import SampleTable
+from cervai.errors import InputError, listing
+from cervai.inference.folder import find_model, load_model
+from cervai.inference.optics import Optics
+from cervai.pipelines.run_data import Cohort, SavedSegmenter
+from cervai.pipelines.seen import find_seen
+
+GROUP_SETTINGS = ("group_column", "group_pattern", "group_ignore")
+
+
+def further_dataset(path: Path, settings: Settings, microns: float | None) -> Cohort:
+    """A further dataset to learn from. It is never tested, so its test rows train too."""
+    try:
+        found = survey(as_binary(_second_table(path, settings)), False)
+        found.require_usable(masks=False)
+        if microns and found.table.microns:
+            scale = Optics(trained=microns).scale(found.table.microns)
+            found = replace(found, table=replace(found.table, scale=scale))
+        split = make_split(found.table, seed=settings.seed)
+    except InputError as error:
+        raise InputError(f"data.also {path}: {error}") from error
+    say("\n  ".join([f"Also learning from {found.table.describe()}", *_caveats(found.table)]))
+    return Cohort(found, replace(split, roles=split.roles.replace("test", "train")))
+
+
+def _caveats(table: SampleTable) -> list[str]:
+    lost = [f"{len(table.left_out):,} inputs are left out, and are in {ERRORS}."]
+    return [*table.notes, *lost * bool(table.left_out)]
+
+
+def _second_table(path: Path, settings: Settings) -> SampleTable:
+    """Read with those of the run's ways of naming columns and groups that fit it."""
+    options = DataOptions(**settings.data.model_dump(include={"crop", "given_split"}))
+    naming = settings.data.model_dump(
+        include={*COLUMN_SETTINGS, *GROUP_SETTINGS}, exclude_defaults=True
+    )
+    for count in range(len(naming), 0, -1):
+        for fitting in combinations(naming.items(), count):
+            with suppress(InputError):
+                table = read_table(path, options.model_copy(update=dict(fitting)))
+                return _without(table, naming.keys() - dict(fitting))
+    return _without(read_table(path, options), naming)
+
+
+def _without(table: SampleTable, unfit: Collection[str]) -> SampleTable:
+    names = ", ".join(f"data.{name}" for name in sorted(unfit))
+    return table.with_note(f"It is read without {names}, which do not fit it.") if unfit else table
+
+
+def lender(path: Path, settings: Settings) -> Cohort:
+    table = _second_table(path, settings)
+    if not table.has_masks:
+        raise InputError(f"{path} has no masks. Give --segmenter.data a dataset that has them.")
+    if settings.data.mask_values:
+        table = with_mask_values(table, settings.data.mask_values)
+    found = survey(table)
+    found.require_usable(masks=True)
+    say("\n  ".join([f"Masks from {found.table.describe()}", *_caveats(found.table)]))
+    table = found.table
+    if thin_classes(table.rows):  # Only its masks are wanted, so rare classes are no obstacle.
+        table = table.with_rows(table.rows.assign(label="cell"))
+    try:
+        return Cohort(found, make_split(table, seed=settings.seed))
+    except InputError as error:
+        raise InputError(f"The masks' dataset {path}: {error}") from error
+
+
+def saved_segmenter(path: Path, cohort: Cohort, trust: Collection[str]) -> SavedSegmenter:
+    model = load_model(path, trust)
+    if model.masker is None:
+        raise InputError(f"The model in {path} has no segmenter. Give one from a `roi` run.")
+    if model.exported:
+        raise InputError(f"The model in {path} is exported. Give the one that it was made from.")
+    tested = (cohort.split.roles == "test").any(axis=1)
+    seen = find_seen(path, model.info.identity)
+    if seen is None:
+        say(f"  {path} is not in its run's folder, so cervai cannot check what it learned from.")
+    elif (leaked := cohort.shares_with(seen.certain_for(cohort.survey)) & tested).any():
+        raise InputError(
+            f"The model in {path} learned from the groups of these test images. Use the split.csv "
+            "of its run with --split, or train a new segmenter:"
+            f"{listing(cohort.table.rows['image'][leaked])}"
+        )
+    with (find_model(path) / "segmenter.safetensors").open("rb") as weights:
+        digest = hashlib.file_digest(weights, "sha256").hexdigest()
+    key = f"{digest} {model.masker.size} {model.masker.turns}"
+    return SavedSegmenter(model.masker, key, model.info.trained_on, seen)
