@@ -80,7 +80,8 @@ class Component(BaseModel):
         arguments = {}
         if isinstance(value, partial) and not value.args and _is_json(value.keywords):
             value, arguments = value.func, value.keywords
-        named = value if inspect.isclass(value) or inspect.isroutine(value) else type(value)
+        inner = value.func if isinstance(value, partial) else value
+        named = inner if inspect.isclass(inner) or inspect.isroutine(inner) else type(inner)
         path = f"{named.__module__}.{named.__qualname__}"
         return {"class_path": path, "init_args": arguments, "given": value}
 
@@ -124,6 +125,8 @@ class Component(BaseModel):
 
     def factory(self) -> Any:
         """The class or function with its `init_args`, for the caller to add its own."""
+        if not callable(self.target):
+            raise InputError(f"{self.class_path} is already made. Give its class, or a partial.")
         return partial(self.target, **_built(self.init_args))
 
     def instance(self) -> Any:

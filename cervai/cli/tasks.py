@@ -18,6 +18,7 @@ from cervai.components import Component, import_object, users_code
 from cervai.console import say
 from cervai.data.loading.datamodules import AnyDataModule
 from cervai.errors import InputError
+from cervai.models.own import COUNTS
 from cervai.tasks import FindingTask, SegmentationTask
 from cervai.tasks.base import OBJECTS, SupervisedTask, Task
 from cervai.training.process_group import SharedBatchNorm
@@ -101,7 +102,9 @@ class TaskCLI(LightningCLI):
         for part, network in self.given.networks.items():
             if network is not None:
                 ours = network.__module__.startswith("cervai.")
-                link(network, f"{part}.init_args.", of_ours if ours else {"num_classes": outputs})
+                count = [name for name in COUNTS if name in inspect.signature(network).parameters]
+                theirs = dict.fromkeys(count[:1], outputs)
+                link(network, f"{part}.init_args.", of_ours if ours else theirs)
 
     def _dump_config(self) -> None:
         """Lightning writes linked values into init_args, which is absent if they are its all."""

@@ -74,7 +74,7 @@ def compare_runs(
     settings = differing_settings(results)
     if by is None:
         return _test_differences(results, settings, out, tracking)
-    return _rank(results, unfinished, settings, out, tracking, by.removeprefix("validation/"))
+    return _rank(results, unfinished, settings, out, tracking, by.rpartition("/")[2])
 
 
 def _test_differences(

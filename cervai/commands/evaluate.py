@@ -66,7 +66,7 @@ def evaluate(
         if trial.known.all():
             raise InputError(
                 f"The model learned from every group in {data}, so no score would be honest. "
-                f"{out / 'predictions.csv'} marks them. Give it other images. {_known_by_id(trial)}"
+                f"Give it other images. {_known_by_id(trial)}"
             )
         print_summary((results := Evaluation(out)).metrics, out)
     return results

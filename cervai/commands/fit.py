@@ -46,7 +46,7 @@ def save_fitted(task: Any, data: AnyDataModule, out: PathLike) -> Path:
     if build is None:
         raise InputError(f"A {type(task).__name__} predicts nothing, so it has no model folder.")
     if why := why_no_model(task, data):
-        raise InputError(why)
+        raise InputError(f"No model folder can be made: {why}")
     require_empty(folder := Path(out, "model"))
     cohort = Cohort(data.survey, data.split)
     rows = cohort.learning(data.split.folds[0])
@@ -70,7 +70,12 @@ def save_fitted(task: Any, data: AnyDataModule, out: PathLike) -> Path:
 
 
 def why_no_model(task: Any, data: AnyDataModule) -> str | None:
-    """A model folder holds the network alone, so the task must add nothing to its answer."""
+    """A model folder holds the network alone, and a record of the rows that it learned from."""
+    if task.fitted_on != data.identity:
+        return (
+            "the task was not fitted on this DataModule, with its size and split, so nobody could "
+            "tell what it has seen. Call trainer.fit(task, data) with the same one."
+        )
     batch = next(iter(data.val_dataloader()))
     batch = {name: values[:4].to(task.device) for name, values in batch.items()}
     with torch.no_grad():

@@ -23,6 +23,7 @@ from cervai.inference.calibration import Calibration, Scaling
 from cervai.inference.finding import Finder, LearnedFinder, ThresholdFinder
 from cervai.inference.masking import Masker
 from cervai.inference.model import Model, ModelInfo
+from cervai.inference.probe import probe, require_unchanged
 from cervai.inference.single_networks import FinderModel, MaskModel
 from cervai.integrity import is_readable
 from cervai.models.saved import Kind, build_network, is_pickled
@@ -129,6 +130,8 @@ def describe(model: Model, folder: Path, runtime: Runtime) -> str:
         "finder": finder,
         "reviews": abstention is not None,
     }
+    if runtime == "torch":
+        description["probes"] = {name: probe(net) for name, (net, _) in networks(model).items()}
     present = [path.name for path in folder.iterdir()]
     description["sha256"] = _checksums(folder, _files(description, present))
     description["identity"] = model.info.identity or key_of(description["sha256"])
@@ -216,7 +219,9 @@ def _assembled(saved: dict[str, Any], folder: Path, trust: Collection[str]) -> M
         if saved["runtime"] == "torch":
             pickled = (folder / f"{name}.{ARCHITECTURE}").read_bytes() if is_pickled(spec) else b""
             built = build_network(kind, spec, trust, pickled)
-            return load_weights(built, folder / f"{name}.safetensors")
+            load_weights(built, folder / f"{name}.safetensors")
+            require_unchanged(built, saved.get("probes", {}).get(name))
+            return built
         from cervai.inference.runtime import ExportedNetwork
 
         return ExportedNetwork(spec, folder / f"{name}.onnx")

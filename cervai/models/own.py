@@ -42,7 +42,7 @@ def _made(part: Component, count: int) -> nn.Module:
 
 def _with_count(make: partial[Any], count: int) -> Any:
     """Call it with the number of outputs, unless its arguments give that already."""
-    parameters = list(inspect.signature(make.func).parameters.values())
+    parameters = list(inspect.signature(make.func).parameters.values())[len(make.args) :]
     if not parameters:
         return make()
     if parameters[0].kind in (Parameter.POSITIONAL_ONLY, Parameter.VAR_POSITIONAL):

@@ -4,12 +4,15 @@ from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
+from torch import nn
 
+from cervai.components import Component, users_code
 from cervai.config.settings import ClassifierSettings, Settings
 from cervai.data.loading.datamodules import require_enough
 from cervai.errors import InputError
-from cervai.models.segmenter import Segmenter
+from cervai.models.registry import preprocessing_of
 from cervai.pipelines.generation import feature_network
 from cervai.pipelines.run_data import RunData
 from cervai.training import own_callbacks, process_group
@@ -34,30 +37,43 @@ def try_networks(
             section.batch_size, 2, process_group.current().size, f"A batch of the {name}"
         )
     table, needs = data.cohort.table, set[str]()
-    builders: list[Callable[[], Any]] = [
-        partial(classification_task, member, table.classes, backbones, table.abnormal or ())
-        for member, backbones in zip(members, settings.classifier.members, strict=True)
+    builders: list[tuple[Callable[[], Any], Any]] = [
+        (partial(classification_task, member, table.classes, names, table.abnormal or ()), member)
+        for member, names in zip(members, settings.classifier.members, strict=True)
     ]
     if "finder" in sections:
-        builders.append(partial(finding_task, settings.finder))
+        builders.append((partial(finding_task, settings.finder), settings.finder))
     if "segmenter" in sections:
         regions = len((data.lent_table or table).legend or ())
-        builders.append(partial(segmentation_task, settings.segmenter, regions))
-    for build in builders:
-        needs.update(getattr(network := build().network, "needs", ()))
-        if isinstance(network, Segmenter):
-            _try_segmenter(network, settings.segmenter.size)
+        builders.append(
+            (partial(segmentation_task, settings.segmenter, regions), settings.segmenter)
+        )
+    for build, section in builders:
+        needs.update(getattr((task := build()).network, "needs", ()))
+        if section is settings.segmenter or isinstance(section.loss, Component):
+            _try_batch(task.eval(), section)
     if "gan" in sections:
         feature_network(settings.gan)
     return needs
 
 
-def _try_segmenter(network: Segmenter, size: int) -> None:
-    try:
-        with torch.no_grad():
-            network.eval()(torch.zeros(1, 3, size, size))
-    except (RuntimeError, ValueError, AssertionError) as error:
-        raise InputError(
-            f"The segmenter does not work with these settings ({error}). "
-            "Change segmenter.size, segmenter.encoder or segmenter.architecture."
-        ) from error
+@torch.no_grad()
+def _try_batch(task: Any, section: Any) -> None:
+    size, name = section.size, getattr(section.loss, "class_path", section.loss)
+    prepare = preprocessing_of({"backbones": [], **task.network.spec, "size": size})
+    picture = prepare(np.random.default_rng(0).integers(0, 256, (size, size, 3), np.uint8))
+    batch = {
+        "image": torch.from_numpy(np.stack([picture] * 2)),
+        "label": torch.arange(2),
+        "mask": torch.ones(2, size, size, dtype=torch.uint8),
+    }
+    with users_code("The network does not work with its section's size, encoder or architecture"):
+        logits = task.logits(batch)
+    targets = task.targets(batch, logits)
+    if isinstance(task.loss, nn.NLLLoss) and logits.logsumexp(1).abs().max() > 1e-3:
+        raise InputError(f"{name} takes log-probabilities, not logits. Use CrossEntropyLoss.")
+    if isinstance(task.loss, nn.CrossEntropyLoss) and logits.ndim == 4:
+        raise InputError(f"These maps overlap, so {name} does not fit. Use BCEWithLogitsLoss.")
+    given = f"logits of shape {tuple(logits.shape)} and targets of shape {tuple(targets.shape)}"
+    with users_code(f"The loss {name} fails on {given}"):
+        task.loss_of(logits, targets)

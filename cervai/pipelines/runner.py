@@ -93,7 +93,13 @@ class Runner:
             # What is scored is what is shipped: the saved folder, on the raw files.
             model = load_model(self.run.path / place, pipeline.trust)
             found = (f"{name} {value:.3f}" for name, value in model.info.validation.items())
-            say(f"On validation rows: {', '.join(found)}")
+            head = model.calibration.scaling.head
+            blend = (
+                f", blended with measurements at weight {head.share:g}"
+                if head and head.share
+                else ""
+            )
+            say(f"On validation rows{blend}: {', '.join(found)}")
             for name, rows in pipeline.score_fold(model, self.data, fold, examples).items():
                 parts[name].append(rows.assign(repeat=repeat) if settings.repeats > 1 else rows)
             records += stages.records

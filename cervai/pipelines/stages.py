@@ -253,4 +253,6 @@ class Stages:
 
 
 def _untrained(settings: Section) -> Section:
-    return settings.model_copy(update={"pretrained": False})
+    """For a network that is about to be given its trained weights."""
+    plain = {"pretrained": False, "weights": None, "tuned_blocks": None}
+    return settings.model_copy(update={k: v for k, v in plain.items() if hasattr(settings, k)})

@@ -152,11 +152,25 @@ class SupervisedTask(Task):
             require_one_of("loss", name, self.named_losses)
             loss = self.named_losses[name]()
         if isinstance(loss, type) or not callable(loss):
-            raise InputError(f"The loss is {loss!r}. Give an object, such as nn.NLLLoss().")
-        self.loss = loss
+            raise InputError(
+                f"The loss is {loss!r}. Give an object, such as nn.CrossEntropyLoss()."
+            )
+        self.loss: Any = (
+            loss.float() if isinstance(loss, nn.Module) else loss
+        )  # NumPy's are doubles.
+        self.fitted_on: str | None = None
         if not isinstance(metrics, MetricCollection | None):
             metrics = MetricCollection(metrics, compute_groups=False)  # type: ignore[arg-type]
         self.metrics = metrics
+
+    def on_fit_start(self) -> None:
+        self.fitted_on = getattr(self.trainer.datamodule, "identity", None)  # type: ignore[attr-defined]
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["fitted_on"] = self.fitted_on
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.fitted_on = checkpoint.get("fitted_on")
 
     def configure_metrics(self, outputs: int) -> dict[str, Any]:
         """Those to use where none were given."""

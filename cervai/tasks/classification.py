@@ -91,9 +91,11 @@ class ClassificationTask(SupervisedTask):
             raise InputError(f"{whose} the classes {theirs}, but the task has {self.classes}.")
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
         checkpoint["classes"] = self.classes
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
         self._require_classes(checkpoint.get("classes", []), "The checkpoint was made with")
 
     def on_train_start(self) -> None:
@@ -140,7 +142,7 @@ class ClassificationTask(SupervisedTask):
         labels, loss = batch["label"], self.loss
         # A loss that gives only its mean needs one share for the whole batch.
         by_row = type(loss) in self.named_losses.values()
-        measure = loss.rows if by_row else self.loss_of  # type: ignore[attr-defined]
+        measure = loss.rows if by_row else self.loss_of
         # Squared, so that most images stay nearly themselves.
         shares = self.mixup * torch.rand(len(labels) if by_row else 1, device=labels.device) ** 2
         logits = self.logits(batch, shares)

@@ -104,6 +104,8 @@ def test_edited_code_is_trained_again_and_a_model_imports_nothing_untrusted(mine
     mine(MINE.replace("ReLU", "Tanh"))
     assert classifier_stage("c") != first
 
+    refused(helpers.cervai("predict", "a", demo, "--trust", "mine", "--out", "x"), "no longer")
+
     del sys.modules["mine"]
     refused(helpers.cervai("predict", "c", demo, "--out", "refused"), "--trust mine")
     assert "mine" not in sys.modules
@@ -126,6 +128,8 @@ def test_a_task_from_a_plain_trainer_predicts_evaluates_and_exports(mine, demo, 
     else:
         task = ClassificationTask(parts.Net(len(data.classes)), torch.nn.CrossEntropyLoss())
     Trainer(max_epochs=1, logger=False, enable_checkpointing=False).fit(task, data)
+    with pytest.raises(cervai.InputError, match="not fitted on this DataModule"):
+        cervai.save_fitted(task, AnyDataModule(demo, size=64, masks=masks, seed=5), "fitted")
     model = cervai.load(cervai.save_fitted(task, data, "fitted"), trust="mine")
 
     rows = cervai.predict(model, demo, out="graded").predictions
@@ -144,6 +148,14 @@ def test_a_task_from_a_plain_trainer_predicts_evaluates_and_exports(mine, demo, 
         ({"classifier.loss": "mine.Loss", "classifier.label_smoothing": 0.2}, "your own loss"),
         ({"classifier.network": "mine.Missing"}, "mine.Missing cannot be imported"),
         ({"classifier.network": "mine.masks"}, "mine.masks"),
+        ({"classifier.loss": torch.nn.NLLLoss()}, "log-probabilities"),
+        ({"classifier.loss": torch.nn.CrossEntropyLoss(torch.ones(7).double())}, "fails on logits"),
+        ({"segmenter.loss": torch.nn.CrossEntropyLoss()}, "These maps overlap"),
+        ({"segmenter.optimizer": torch.optim.SGD([torch.ones(1)])}, "already made"),
+        (
+            {"segmenter.optimizer": partial(torch.optim.SGD, lr=1), "segmenter.learning_rate": 2},
+            "your optimiser has its own",
+        ),
         ({"cuda_graphs": True, "classifier.loss": "mine.Loss"}, "cuda_graphs"),
     ],
 )
@@ -178,8 +190,10 @@ class Tempered(torch.nn.Module):
 
 def test_other_starting_weights_are_another_run(mine, demo, refused):
     def with_weights():
-        torch.save(timm.create_model("test_resnet").state_dict(), "start.pt")
-        flags = ["--classifier.weights", "start.pt", "--classifier.pretrained", "true"]
+        torch.save(timm.create_model("test_vit").state_dict(), "start.pt")
+        trunk = {"backbones": "test_vit", "weights": "start.pt", "pretrained": True}
+        cut = {"depth": 3, "tuned_blocks": 2, "pooling": "mean"}  # As the default recipe does.
+        flags = (f"--classifier.{key}={value}" for key, value in (trunk | cut).items())
         return pipeline("baseline", demo, "run", *flags)
 
     assert with_weights() == 0
@@ -191,5 +205,7 @@ def test_a_task_that_adds_to_its_network_is_not_saved_as_that_network(mine, demo
         def forward(self, images):
             return self.network(4 * images - 2)
 
+    task, data = Centred(mine().Net(3)), AnyDataModule(demo, size=32)
+    Trainer(fast_dev_run=True).fit(task, data)
     with pytest.raises(cervai.InputError, match="answers differently from its network"):
-        cervai.save_fitted(Centred(mine().Net(3)), AnyDataModule(demo), "fitted")
+        cervai.save_fitted(task, data, "fitted")

@@ -28,7 +28,7 @@ from cervai.data.survey import Survey, survey
 from cervai.data.table import SampleTable
 from cervai.errors import InputError, listing, require_one_of
 from cervai.files import require_outside
-from cervai.store import Store
+from cervai.store import Store, key_of
 
 FEATURE_BATCH = 32
 Encoder = Callable[[torch.Tensor], torch.Tensor]
@@ -182,6 +182,9 @@ class AnyDataModule(BaseDataModule):
             faults = (f"{fault['loc'][0]}: {fault['msg']}" for fault in error.errors())
             raise InputError(f"These options need mending:{listing(faults)}") from error
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.path and str(self.path)!r}, size={self.size})"
+
     def locate(self) -> Path:
         if self.path is None:
             raise InputError("No dataset was given. Add --data.path FOLDER.")
@@ -248,6 +251,11 @@ class AnyDataModule(BaseDataModule):
     def state_dict(self) -> dict[str, Any]:
         digests = {role: sorted(self._digests(role)) for role in ("train", "val")}
         return digests | {name: getattr(self, name) for name in self.scale_names}
+
+    @property
+    def identity(self) -> str:
+        """Of what a task learns from it: the rows, their classes, and the size it sees them at."""
+        return key_of([self.state_dict(), self.classes, self.size, getattr(self, "zoom", 1)])
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         for name in self.scale_names:
