@@ -75,6 +75,7 @@ def test_generated_images_are_only_trained_on(demo, tmp_path, monkeypatch, varia
 
     monkeypatch.setattr(BaseDataModule, "__init__", spy)
     assert pipeline(variant, demo, tmp_path, *ONE_EPOCH) == 0
+    assert served.pop(0) == {}  # The dataset's own, which only reads.
     assert served.pop(fed) == {"train": ["cells", "generate"], "val": ["cells"]}
     assert all(kinds == ["cells"] for roles in served for kinds in roles.values())
     assert not any("test" in roles for roles in served)

@@ -37,7 +37,7 @@ def stage(demo, tmp_path, monkeypatch):
     data = AnyDataModule(demo, 32, 8, cache=tmp_path)
     data.setup("fit")
 
-    def run(name, *own, loggers=(), report=lambda _: None, **changes):
+    def run(name, *own, loggers=(), report=lambda _: None, graphs=False, **changes):
         (work := tmp_path / f"{name}.partial").mkdir(exist_ok=True)
         settings, make = SETTINGS.classifier.model_copy(update={"epochs": 6} | changes), small_task
         if name == "GAN":
@@ -45,7 +45,7 @@ def stage(demo, tmp_path, monkeypatch):
             settings = SETTINGS.gan.model_copy(update={"size": 32})
             make = lambda: gan_task(settings, data.classes, 0)  # noqa: E731
         parts = [Component.model_validate(each) for each in own]
-        return fit(name, make, data, settings, work / "last.ckpt", report, parts, loggers)
+        return fit(name, make, data, settings, work / "last.ckpt", report, parts, loggers, graphs)
 
     return run
 
@@ -119,7 +119,7 @@ def test_a_stage_with_callbacks_resumes_to_the_same_weights(stage, capsys, kind,
     assert torch.equal(resumed.network[3].weight, whole.network[3].weight)
 
 
-def test_a_graphs_step_is_lightnings_and_gives_way_to_a_users_callback(stage, monkeypatch):
+def test_a_graphs_step_is_lightnings_and_is_used_only_on_request(stage, monkeypatch):
     made = []
 
     def accelerators(task, _):
@@ -129,9 +129,9 @@ def test_a_graphs_step_is_lightnings_and_gives_way_to_a_users_callback(stage, mo
     monkeypatch.setattr("cervai.hardware.training_precision", lambda: "bf16-mixed")
     monkeypatch.setattr("cervai.training.fit.accelerators", accelerators)
     monkeypatch.setattr(graphs, "CapturedStep", lambda step, _: step)
-    ordinary, _ = stage("a", Counter(), epochs=2)
+    ordinary, _ = stage("a", epochs=2)
     assert not made
-    graphed, _ = stage("b", epochs=2)
+    graphed, _ = stage("b", epochs=2, graphs=True)
     assert made and torch.allclose(graphed.network[3].weight, ordinary.network[3].weight, atol=1e-3)
 
 

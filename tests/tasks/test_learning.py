@@ -74,7 +74,7 @@ def test_frozen_features_are_computed_once_and_only_the_head_moves(data):
     task = ClassificationTask(classifier(names, head="concat", frozen=True))
     before = {name: tensor.clone() for name, tensor in task.state_dict().items()}
     seen = []
-    task.network.backbones[0].register_forward_hook(lambda _, i, o: seen.append(len(o)))
+    task.network.backbones[0].trunk.bn1.register_forward_hook(lambda _, i, o: seen.append(len(o)))
     trainer(max_epochs=4).fit(task, data)
     assert sum(seen) == (data.split.roles[0] != "test").sum()
     moved = {name for name, t in task.state_dict().items() if not torch.equal(t, before[name])}
