@@ -23,6 +23,8 @@ DOCUMENTS = frozenset(
 )
 # Text that describes images. It may hold labels, but never pixels.
 DESCRIPTIONS = TABLES | {".txt", ".json", ".xml", ".yaml", ".yml", ".toml", ".ini", ".xmp"}
+# What YOLO keeps beside its labels.
+DESCRIPTIONS |= {".names", ".labels", ".cache"}
 
 _PAPERWORK = re.compile(
     r"(read[_ ]?me|licen[cs]e|copying|citation|changelog|notice|authors|notes?|description|terms"

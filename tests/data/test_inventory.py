@@ -196,11 +196,8 @@ def test_settings_without_effect_are_refused_and_their_folders_are_accounted_for
 @pytest.mark.parametrize(
     ("kind", "name", "text"),
     [
-        ("COCO", "instances.json", '{"images": [{"id": 1, "file_name": "a.png"}]}'),
-        ("labelme", "a.json", '{"version": "5.4.1", "shapes": []}'),
-        ("YOLO", "labels/a.txt", "1 0.49 0.82 0.1 0.1\n"),
+        ("Label Studio", "project.json", '[{"annotations": [{"result": [{"from_name": "a"}]}]}]'),
         ("Pascal VOC", "a.xml", "<annotation>\n<object><bndbox/></object></annotation>"),
-        ("Aperio", "a.xml", '<Annotations MicronsPerPixel="1"><Annotation><Regions>'),
         ("ASAP", "a.xml", "<ASAP_Annotations><Annotations>"),
         ("NDPA", "a.ndpi.ndpa", "<annotations><ndpviewstate>"),
         ("ImageJ", "a_RoiSet.zip", "0001-0002.roi"),
@@ -214,6 +211,8 @@ def test_other_annotation_formats_are_named_with_a_way_to_convert(tmp_path, kind
         with zipfile.ZipFile(root / name, "w") as archive:
             archive.writestr(text, "Iout")
     for read in (read_table, lambda path: cut_slides(path, DataOptions(), tmp_path / "out")):
-        with pytest.raises(InputError, match=f"{kind}.*(to a manifest|to GeoJSON|as GeoJSON)"):
+        with pytest.raises(
+            InputError, match=f"{kind}.*(to a manifest|to GeoJSON|as GeoJSON|as COCO)"
+        ):
             read(root)
     assert find_scans(root)[2] == []

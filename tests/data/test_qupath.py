@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 from shapely.geometry import shape
 
-from cervai.data.annotations import qupath
+from cervai.data.annotations import drawings
 from cervai.data.annotations.detections import Detection, write_detections
 from cervai.data.annotations.qupath import read_marks
+from cervai.data.annotations.shapes import label_at
 from cervai.errors import InputError
 
 
@@ -39,6 +40,10 @@ def read(path, document):
     return read_marks(path)
 
 
+def points(marks):
+    return [(*each.mark, each.label) for each in marks.shapes]
+
+
 def test_every_outline_becomes_a_valid_closed_polygon_and_keeps_its_centre(path):
     random = np.random.default_rng(0)
     outlines = [[], [[3, 3]], [[0, 0], [5, 5], [9, 9]], [[1, 1]] * 3, [[np.nan, 1], *ring(0, 0, 9)]]
@@ -56,7 +61,7 @@ def test_every_outline_becomes_a_valid_closed_polygon_and_keeps_its_centre(path)
 
 def test_writing_is_repeatable_and_all_or_nothing(path):
     write_detections(path, [])
-    assert read_marks(path).points == []
+    assert read_marks(path).shapes == []
     write_detections(path, [detection(ring(10, 10, 10))])
     first = path.read_text()
     write_detections(path, [detection(ring(10, 10, 10))])
@@ -78,7 +83,7 @@ def test_corrections_are_read_back(path):
         "measurements": [{"name": name, "value": value} for name, value in stored.items()],
     }
     moved["geometry"]["coordinates"] = [ring(13, 10, 10)]
-    assert read(path, [renamed, moved]).points == [(12.125, 17, "HSIL"), (18, 15, "LSIL é")]
+    assert points(read(path, [renamed, moved])) == [(12.125, 17, "HSIL"), (18, 15, "LSIL é")]
 
 
 def as_qupath_exports(features, *dropped):
@@ -103,12 +108,12 @@ def test_only_a_changed_or_locked_detection_is_a_label(path, dropped, labels):
     cells = [Detection(x, 9, np.array(ring(x, 5, 8)), "NILM", (0, 0, 0), {}) for x in range(4)]
     write_detections(path, cells)
     features = json.loads(path.read_text())["features"]
-    assert read(path, as_qupath_exports(features, *dropped)).points == []
+    assert read(path, as_qupath_exports(features, *dropped)).shapes == []
     features[0]["properties"]["isLocked"] = True
     features[1]["properties"]["classification"] = {"name": "SCC"}
     features[2]["properties"]["classification"] = {"name": "negative"}
     marks = read(path, as_qupath_exports(features, *dropped))
-    assert [label for *_, label in marks.points] == labels
+    assert [label for *_, label in points(marks)] == labels
     assert len(marks.unconfirmed) == 4 - len(labels)
 
 
@@ -121,14 +126,14 @@ def test_a_detection_with_only_probabilities_is_known_by_them(path, p, said):
     measured = {f"p:{name}": value for name, value in zip(classes, p, strict=True)}
     measured["p_abnormal"] = 1 - p[0]
     cells = [feature([ring(0, 0, 8)], name, "detection", measurements=measured) for name in classes]
-    assert [label for *_, label in read(path, cells).points] == [c for c in classes if c != said]
+    assert [label for *_, label in points(read(path, cells))] == [c for c in classes if c != said]
 
 
 def test_every_wrapping_is_read(path):
     point = feature([4, 5], geometry="Point")
     parent = feature([ring(0, 0, 9)], None, childObjects=[point])
     for document in (point, [point], {"type": "FeatureCollection", "features": [point]}, parent):
-        assert read(path, document).points == [(4, 5, "LSIL")]
+        assert points(read(path, document)) == [(4, 5, "LSIL")]
 
 
 def test_kinds_of_object(path):
@@ -145,10 +150,9 @@ def test_kinds_of_object(path):
             feature([[0, 0], [9, 9]], geometry="LineString"),
         ],
     )
-    assert marks.points == [(2, 2, "LSIL"), (4, 4, "LSIL"), (1, 2, "A: B"), (3, 4, "A: B")]
-    assert marks.regions == []
+    assert points(marks) == [(2, 2, "LSIL"), (4, 4, "LSIL"), (1, 2, "A: B"), (3, 4, "A: B")]
+    assert (marks.shapes[0].geometry.area, marks.shapes[0].nucleus.area) == (2500, 16)
     assert [why[:34] for why in marks.unused] == ["the LSIL line that ends at (9, 9) "]
-    assert marks.label_at(np.array([[1, 1]])) == [None]
 
 
 def test_the_smallest_region_labels_a_point(path):
@@ -160,9 +164,9 @@ def test_the_smallest_region_labels_a_point(path):
             feature([[[300, 0], [320, 20], [320, 0], [300, 20], [300, 0]]], "crossed"),
         ],
     )
-    points = np.array([[15, 15], [205, 5], [0, 30], [60, 60], [302, 10], [-5, 0]])
-    assert marks.label_at(points) == ["small", "small", "large", None, "crossed", None]
-    assert marks.label_at(np.empty((0, 2))) == []
+    places = np.array([[15, 15], [205, 5], [0, 30], [60, 60], [302, 10], [-5, 0]])
+    assert label_at(marks.shapes, places) == ["small", "small", "large", None, "crossed", None]
+    assert label_at(marks.shapes, np.empty((0, 2))) == []
 
 
 @pytest.mark.parametrize(
@@ -184,6 +188,6 @@ def test_other_files_are_refused(path, text):
 def test_missing_and_oversized_files(path, monkeypatch):
     with pytest.raises(InputError, match="no such file"):
         read_marks(path)
-    monkeypatch.setattr(qupath, "BYTE_LIMIT", 1)
+    monkeypatch.setattr(drawings, "BYTE_LIMIT", 1)
     with pytest.raises(InputError, match="is over"):
         read(path, [])

@@ -1,4 +1,4 @@
-"""Annotation formats, known by their content. Only GeoJSON is read; the others are named."""
+"""Annotation formats, known by their content. Those that are not read are named."""
 
 import gzip
 import re
@@ -14,6 +14,11 @@ _POLYGONS = (
     "Convert it to GeoJSON that is named after the image: a polygon for each region, in pixels, "
     "with its class in properties.classification.name"
 )
+_WITH_IMAGES = (
+    "A person's annotations are used if you give the folder that holds both them and their "
+    "images, under the same names, and no manifest. `cervai cut` needs them converted to GeoJSON"
+)
+_FRACTION = rb"[ \t]+-?([01](\.\d*)?|\.\d+|\d(\.\d+)?[eE]-\d+)([eE]\+0+)?"
 _EXPORT = "choose File > Export objects as GeoJSON"
 
 
@@ -24,38 +29,55 @@ class Format(NamedTuple):
     suffixes: tuple[str, ...]
     sign: bytes
     remedy: str
+    is_read: bool = False
 
     @property
     def advice(self) -> str:
-        return f"it holds {self.name}, which cervai does not read. {self.remedy}."
+        fate = "which are not used" if self.is_read else "which cervai does not read"
+        return f"it holds {self.name}, {fate}. {self.remedy}."
 
 
 GEOJSON = Format("GeoJSON", (".json", ".json.gz"), rb'"type"\s*:\s*"Feature|"geometry"\s*:', "")
+LABELME = Format(
+    "labelme annotations",
+    (".json",),
+    rb'"shapes"\s*:\s*\[|"imageData"\s*:',
+    _WITH_IMAGES,
+    is_read=True,
+)
+COCO = Format(
+    "COCO annotations",
+    (".json",),
+    rb'"(category_id|iscrowd)"\s*:|"(images|categories)"\s*:\s*\[\s*\{',
+    _WITH_IMAGES,
+    is_read=True,
+)
+YOLO = Format(
+    "YOLO labels",
+    (".txt",),
+    rb"\A(\xef\xbb\xbf)?\s*\d+(\.0+(e\+00)?)?(%b){4}" % _FRACTION,
+    _WITH_IMAGES,
+    is_read=True,
+)
+APERIO = Format(
+    "Aperio XML annotations (ImageScope)",
+    (".xml",),
+    rb"(?s)<Annotations[\s>].*?<Regions",
+    "Name the file after its image, and put it beside that or in the folder data.marks",
+    is_read=True,
+)
 FORMATS = (
     GEOJSON,
-    Format(
-        "labelme annotations",
-        (".json",),
-        rb'"shapes"\s*:\s*\[',
-        f"{_MANIFEST} or, if it outlines cells, to masks with labelme_export_json",
-    ),
-    Format(
-        "COCO annotations",
-        (".json",),
-        rb'"category_id"\s*:|"(images|categories)"\s*:\s*\[\s*\{',
-        f"{_MANIFEST}, at the centre of each bbox",
-    ),
+    LABELME,
+    COCO,
+    YOLO,
+    APERIO,
+    Format("Label Studio's own tasks", (".json",), rb'"from_name"\s*:', "Export them as COCO"),
     Format(
         "VGG Image Annotator regions",
         (".json",),
         rb'"(shape_attributes|_via_settings)"',
         f"{_MANIFEST}, at the centre of each region",
-    ),
-    Format(
-        "YOLO labels",
-        (".txt",),
-        rb"\A\s*\d+([ \t]+[01](\.\d+)?){4}",
-        f"{_MANIFEST}, multiplying each centre by its image's width and height",
     ),
     Format(
         "Pascal VOC annotations",
@@ -70,16 +92,10 @@ FORMATS = (
         _POLYGONS,
     ),
     Format(
-        "Aperio XML annotations (ImageScope)",
-        (".xml",),
-        rb"(?s)<Annotations[\s>].*?<Regions",
-        _POLYGONS,
-    ),
-    Format(
         "CVAT XML annotations",
         (".xml",),
         rb"<annotations>\s*<version>",
-        f"{_MANIFEST}, at the centre of each shape",
+        "Export them from CVAT as COCO",
     ),
     Format(
         "Hamamatsu NDPA annotations",

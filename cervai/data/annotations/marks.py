@@ -1,7 +1,7 @@
-"""The labelled cells that a QuPath export marks in one image."""
+"""From the shapes in one image to its labelled cells, whichever tool drew them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +9,11 @@ import pandas as pd
 import shapely
 from scipy.spatial import KDTree
 
+from cervai.data.annotations import aperio, qupath
 from cervai.data.annotations.confirmation import HOW_TO_CONFIRM
-from cervai.data.annotations.qupath import Marks, read_marks
+from cervai.data.annotations.nuclei import class_in, is_nucleus, with_nuclei
+from cervai.data.annotations.shapes import Marks, Shape, label_at
+from cervai.data.labels import is_known_class, meaning
 from cervai.errors import InputError
 from cervai.imaging.extractor import extract_cells
 from cervai.imaging.reading import orientation_of
@@ -19,12 +22,13 @@ from cervai.imaging.tiling import tiles_of
 
 SEARCHED = 2048
 SAME_CELL = 15
+# Shapes that were drawn twice have their marks this close.
+SAME_PLACE = 2
 # A brush leaves specks of a few square pixels beside what it drew.
 SPECK = 16
 COLUMNS = ["x", "y", "label", "extracted"]
 
 Cell = tuple[float, float, str, bool]
-Region = tuple[shapely.Geometry, str]
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,8 @@ class MarkedCells:
     """In pixels of the upright image.
 
     `unlabelled` has the x and y of the detected cells that no one labelled, and `unconfirmed`
-    counts the model's own. `unused` says which other objects give no row.
+    counts the model's own. `unused` says which other objects give no row. `shapes` are the cells
+    that a person drew, with their outlines or boxes.
     """
 
     file: Path
@@ -40,11 +45,14 @@ class MarkedCells:
     unlabelled: np.ndarray
     unconfirmed: int
     unused: list[str]
+    shapes: list[Shape]
 
     @property
     def why_empty(self) -> str:
         if self.unconfirmed:
             return f"in {self.file.name}, {passed_over(self.unconfirmed)}"
+        if self.unused:
+            return f"{self.file.name} gives no cell: {self.unused[0]}"
         return f"{self.file.name} classifies no cell. Give its objects classes."
 
 
@@ -56,30 +64,44 @@ def passed_over(unconfirmed: int) -> str:
 
 
 def marked_cells(image: Path, files: Sequence[Path], crop: int, scene: int = 0) -> MarkedCells:
-    """A row for each point, each shape of a cell's size, and each cell found in a larger one.
-
-    Errors leave the image's name to the caller.
-    """
+    """The cells in QuPath's or ImageScope's files. Errors leave the image's name to the caller."""
     file, marks = _edited(files)
-    marks = marks.upright(orientation_of(image))
-    cells: list[Cell] = [(x, y, label, False) for x, y, label in marks.points]
-    small, wide = _by_size(marks.regions, 2 * crop)
-    centres, overruled = _centres(small, marks)
-    cells += centres
+    # These viewers ignore EXIF, so their places are in the pixels as the file stores them.
+    if (orientation := orientation_of(image)).turns:
+        marks = marks.moved(orientation.to_upright)
+    return cells_of(image, file, marks, crop, scene)
+
+
+def cells_of(image: Path, file: Path, marks: Marks, crop: int, scene: int = 0) -> MarkedCells:
+    """A row for each point, each shape around one cell, and each cell found in a region."""
+    small, wide = _by_size(marks.shapes, 2 * crop)
+    joined, strays = _joined(small, wide)
+    drawn, overruled = _without_marked(joined)
+    cells: list[Cell] = [(*shape.mark, shape.label, False) for shape in drawn]
     unused = marks.unused + overruled
-    unlabelled = _apart(np.reshape(marks.unconfirmed + marks.unclassified, (-1, 2)), cells)
+    unused += [f"it is unclear which cell {each} belongs to. Give it a class." for each in strays]
+    others = marks.unconfirmed + marks.unclassified + [stray.mark for stray in strays]
+    unlabelled = _apart(np.reshape(others, (-1, 2)), cells)
     if wide:
         with open_scan(image, scene) as scan:
-            found = list(_extracted(scan, Marks(regions=wide)))
-        new = set(map(tuple, _apart(_places(found), cells).tolist()))
+            found = list(_extracted(scan, wide))
+        places = _apart(_places(found), cells)
+        # A cell that has its own shape never takes the class of the region around it.
+        owners = label_at([shape for shape in drawn if not shape.point], places)
+        new = {(x, y) for (x, y), owner in zip(places.tolist(), owners, strict=True) if not owner}
         cells += [cell for cell in found if cell[:2] in new]
         unused += _empty(wide, cells)
-    rows = pd.DataFrame(cells, columns=COLUMNS).round().astype({"x": int, "y": int})
-    rows = rows.drop_duplicates(["x", "y", "label"]).astype({"extracted": bool})
-    if len(twice := rows[rows.duplicated(["x", "y"])]):
-        x, y = twice.iloc[0][["x", "y"]]
-        raise InputError(f"{file} gives the cell at ({x}, {y}) two classes. Keep one.")
-    return MarkedCells(file, rows, unlabelled, len(marks.unconfirmed), unused)
+    return MarkedCells(file, _rows(cells, file), unlabelled, len(marks.unconfirmed), unused, drawn)
+
+
+def _rows(cells: list[Cell], file: Path) -> pd.DataFrame:
+    rounded = [(round(x), round(y), label, extracted) for x, y, label, extracted in cells]
+    for first, second in sorted(KDTree(_places(cells)).query_pairs(SAME_PLACE)):
+        x, y, label, _ = rounded[first]
+        if meaning(label) != meaning(rounded[second][2]):
+            raise InputError(f"{file} gives the cell at ({x}, {y}) two classes. Keep one.")
+    rows = pd.DataFrame(rounded, columns=COLUMNS).astype({"x": int, "y": int, "extracted": bool})
+    return rows.drop_duplicates(["x", "y"])
 
 
 def _edited(files: Sequence[Path]) -> tuple[Path, Marks]:
@@ -87,57 +109,84 @@ def _edited(files: Sequence[Path]) -> tuple[Path, Marks]:
     read = {}
     for file in files:
         try:
-            read[file] = read_marks(file)
+            read[file] = (aperio if file.suffix.lower() == ".xml" else qupath).read_marks(file)
         except InputError as error:
             raise InputError(f"{file}: {error}") from error
-    edited = [file for file, marks in read.items() if marks.points or marks.regions or marks.unused]
+    edited = [file for file, marks in read.items() if marks.shapes or marks.unused]
     if len(edited) > 1:
         raise InputError(f"both {edited[0]} and {edited[1]} mark it. Keep one.")
     file = next(iter(edited), files[0])
     return file, read[file]
 
 
-def _by_size(regions: list[Region], widest: int) -> tuple[list[Region], list[Region]]:
-    """Shapes around one cell, and wider ones. Each part of a merged annotation is a shape."""
-    small: list[Region] = []
-    wide: list[Region] = []
-    for region, label in regions:
-        parts = [part for part in shapely.get_parts(region) if part.area > SPECK] or [region]
-        bounds = shapely.bounds(parts)
+def _by_size(shapes: list[Shape], widest: int) -> tuple[list[Shape], list[Shape]]:
+    """Shapes around one cell, and regions. Each part of a merged annotation is a shape."""
+    small: list[Shape] = []
+    wide: list[Shape] = []
+    for shape in shapes:
+        if shape.point or shape.holds != "unknown":
+            (wide if shape.holds == "several" else small).append(shape)
+            continue
+        parts = [part for part in shapely.get_parts(shape.geometry) if part.area > SPECK]
+        bounds = shapely.bounds(parts := parts or [shape.geometry])
         # A small part beside a wide one may be a cell, or only a scrap of the region.
-        kind = wide if (bounds[:, 2:] - bounds[:, :2]).max() > widest else small
-        kind.extend((part, label) for part in parts)
+        if (bounds[:, 2:] - bounds[:, :2]).max() > widest:
+            wide += [replace(shape, geometry=part, holds="several") for part in parts]
+        else:
+            small += [replace(shape, geometry=part) for part in parts]
     return small, wide
 
 
-def _centres(shapes: list[Region], marks: Marks) -> tuple[list[Cell], list[str]]:
-    """A cell for each shape without a point inside, and the shapes that points contradict."""
-    points = shapely.STRtree([shapely.Point(x, y) for x, y, _ in marks.points])
-    cells: list[Cell] = []
-    overruled = []
-    for shape, label in shapes:
-        inside = {marks.points[index][2] for index in points.query(shape, "contains")}
+def _joined(shapes: list[Shape], regions: list[Shape]) -> tuple[list[Shape], list[Shape]]:
+    """One shape for each cell, and the nuclei that nothing gives a class."""
+    cells, lone = with_nuclei(shapes)
+    places = np.array([nucleus.mark for nucleus in lone])
+    outlined = [cell for cell in cells if not cell.point] + regions
+    # Unless nuclei are drawn as parts of cells, `nucleus` is as good a class as any.
+    are_parts = bool(lone) and any([*label_at(outlined, places), *(c.nucleus for c in outlined)])
+    strays = []
+    for nucleus, region in zip(lone, label_at(regions, places), strict=True):
+        if class_in(nucleus.label) or not are_parts:
+            cells.append(nucleus)
+        elif region:
+            cells.append(replace(nucleus, label=region))
+        else:
+            strays.append(nucleus)
+    return cells, strays
+
+
+def _is_pinpointed(shape: Shape) -> bool:
+    """A point, or a graded nucleus that no cell of its class took as its own."""
+    if shape.point or shape.nucleus:
+        return bool(shape.point)
+    return is_nucleus(shape.label) and is_known_class(class_in(shape.label))
+
+
+def _without_marked(shapes: list[Shape]) -> tuple[list[Shape], list[str]]:
+    """The points and the shapes without one inside, and the shapes that points contradict."""
+    points = [shape for shape in shapes if _is_pinpointed(shape)]
+    tree = shapely.STRtree([shapely.Point(each.mark) for each in points])
+    cells, overruled = list(points), []
+    for shape in (shape for shape in shapes if not _is_pinpointed(shape)):
+        marked = tree.query(shape.nucleus or shape.geometry, "contains") if points else ()
+        inside = {points[index].label for index in marked}
         if not inside:
-            cells.append((shape.centroid.x, shape.centroid.y, label, False))
-        elif label not in inside:
+            cells.append(shape)
+        elif shape.label not in inside and class_in(shape.label):
             overruled.append(
-                f"the {label} shape {_at(shape)} gives no cell, as the mark inside it says "
-                f"{min(inside)}. Keep one of them."
+                f"{shape} gives no cell, as the mark inside it says {min(inside)}. "
+                "Keep one of them."
             )
     return cells, overruled
 
 
-def _empty(regions: list[Region], cells: list[Cell]) -> list[str]:
+def _empty(regions: list[Shape], cells: list[Cell]) -> list[str]:
     places = shapely.STRtree(shapely.points(_places(cells)))
     return [
-        f"no cell is found in the {label} region {_at(region)}. Mark its cells as points."
-        for region, label in regions
-        if not len(places.query(region, "intersects"))
+        f"no cell is found in {region}. Mark its cells as points."
+        for region in regions
+        if not len(places.query(region.geometry, "intersects"))
     ]
-
-
-def _at(shape: shapely.Geometry) -> str:
-    return f"at ({shape.centroid.x:.0f}, {shape.centroid.y:.0f})"
 
 
 def _places(cells: list[Cell]) -> np.ndarray:
@@ -149,12 +198,12 @@ def _apart(places: np.ndarray, cells: list[Cell]) -> np.ndarray:
     return places[KDTree(_places(cells)).query(places)[0] > SAME_CELL]
 
 
-def _extracted(scan: Scan, marks: Marks) -> Iterator[Cell]:
-    regions = shapely.STRtree([region for region, _ in marks.regions])
+def _extracted(scan: Scan, regions: list[Shape]) -> Iterator[Cell]:
+    tree = shapely.STRtree([region.geometry for region in regions])
     for tile in tiles_of(*scan.size, SEARCHED):
-        if len(regions.query(shapely.box(*tile), "intersects")):
+        if len(tree.query(shapely.box(*tile), "intersects")):
             found = extract_cells(scan.read(*tile.window))
             places = np.reshape([(c.x + tile.left, c.y + tile.top) for c in found], (-1, 2))
-            for (x, y), label in zip(places.tolist(), marks.label_at(places), strict=True):
+            for (x, y), label in zip(places.tolist(), label_at(regions, places), strict=True):
                 if label:
                     yield x, y, label, True

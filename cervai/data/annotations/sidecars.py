@@ -1,20 +1,25 @@
-"""Which GeoJSON file marks which image, by the names that QuPath and `screen` give them."""
+"""Which annotation file marks which image, by the names that the tools give them."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
-from cervai.data.annotations.formats import GEOJSON, format_of
+from cervai.data.annotations.formats import APERIO, GEOJSON, format_of
 from cervai.data.inventory import Inventory
 from cervai.data.left_out import LeftOut
 from cervai.data.pairing import IMAGE_FOLDERS
 from cervai.data.spelling import folded
-from cervai.errors import InputError
+from cervai.errors import InputError, listing
 
-MARK_FOLDERS = frozenset({"annotations", "annotation", "marks", "geojson", "labels"})
-_SUFFIX = re.compile(r"\.(geo)?json(\.gz)?$", re.IGNORECASE)
+# Words in a folder's name that say what kind of file it holds, and not whose.
+_KINDS = "|".join(
+    [*IMAGE_FOLDERS, "annotations?|ann|marks|labels?|labelme|yolo|(geo)?jsons?|txt|xml"]
+)
+_KIND = re.compile(rf"[ _-]?(?<![a-z])({_KINDS})(?![a-z])[ _-]?")
+_SUFFIX = re.compile(r"\.((geo)?json(\.gz)?|xml)$", re.IGNORECASE)
 _SCENE = re.compile(r"(.+)\.scene([1-9]\d*)")
 
 Key = tuple[int, str]
@@ -31,6 +36,11 @@ class Sidecars:
         paired = [str(file.absolute()) for files in self.files.values() for file in files]
         return paired + [entry.image for entry in self.ambiguous]
 
+    def unambiguous(self) -> dict[tuple[str, int], list[Path]]:
+        if self.ambiguous:
+            raise InputError(f"It is unclear which image these mark:{listing(self.ambiguous)}")
+        return self.files
+
 
 def marks_inventory(folder: Path) -> Inventory:
     if not folder.is_dir():
@@ -42,16 +52,27 @@ def find_sidecars(
     images: Iterable[PurePosixPath], folder: Path, files: Sequence[PurePosixPath]
 ) -> Sidecars:
     """`files` are relative to `folder`, which is the images' own or has the same subfolders."""
+    names = {
+        file: _SUFFIX.sub("", file.name)
+        for file in files
+        if _SUFFIX.search(file.name) and format_of(folder / file) in (GEOJSON, APERIO)
+    }
+    return pair_by_name(images, folder, names)
+
+
+def pair_by_name(
+    images: Iterable[PurePosixPath], folder: Path, names: Mapping[PurePosixPath, str]
+) -> Sidecars:
+    """`names` has each file's name without its suffix."""
     found = Sidecars()
-    marks = [f for f in files if _SUFFIX.search(f.name) and format_of(folder / f) is GEOJSON]
-    if not marks:
+    if not names:
         return found
     owners: dict[Key, set[str]] = defaultdict(set)
     for image in images:
         for key in _image_keys(image):
             owners[key].add(str(image))
-    for file in marks:
-        name, scene = _SUFFIX.sub("", folded(file.name)), 0
+    for file, written in names.items():
+        name, scene = folded(written), 0
         fitting = _fitting(owners, file.parent, name)
         if not fitting and (numbered := _SCENE.fullmatch(name)):
             fitting, scene = _fitting(owners, file.parent, numbered[1]), int(numbered[2]) - 1
@@ -60,15 +81,15 @@ def find_sidecars(
         elif fitting:
             error = (
                 f"it fits both {fitting[0]} and {fitting[1]}. Name it in full, as in "
-                "a.png.geojson, and keep it in a subfolder like its image's."
+                f"a.png{file.suffix}, and keep it in a subfolder like its image's."
             )
             found.ambiguous.append(LeftOut(str((folder / file).absolute()), error))
     return found
 
 
+@lru_cache(maxsize=1024)
 def _telling(folder: PurePosixPath) -> str:
-    parts = map(folded, folder.parts)
-    return "/".join(part for part in parts if part not in IMAGE_FOLDERS | MARK_FOLDERS)
+    return "/".join(filter(None, (_KIND.sub("", folded(part)) for part in folder.parts)))
 
 
 def _keys(folder: PurePosixPath, name: str) -> list[Key]:

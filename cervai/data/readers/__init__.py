@@ -33,7 +33,8 @@ from cervai.imaging.masks import parse_code
 PUBLIC: tuple[Reader, ...] = (herlev.read, sipakmed.read, cric.read, mendeley.read, mobileodt.read)
 LAYOUTS = (
     "Give a folder with a subfolder of images for each class, a CSV or xlsx manifest with image "
-    "and label columns, or an unpacked public dataset (`cervai download --help` lists them)."
+    "and label columns, fields with QuPath, COCO, YOLO or labelme annotations, or an unpacked "
+    "public dataset (`cervai download --help` lists them)."
 )
 
 
@@ -101,7 +102,7 @@ def _read_folder(root: Path, options: DataOptions, reader: Reader | None) -> Sam
     if table.name != manifest.NAME:
         why = f"needs a manifest, and {root} is read as {table.name}"
         refuse_settings(options, COLUMN_SETTINGS, why)
-    if table.name != annotated.NAME:
+    if not annotated.is_own(table):
         source.take(table.name, annotated.agreeing_marks(table, source.files, options.crop))
     if source.masks and not (table.has_masks or options.masks or table.name == manifest.NAME):
         table = with_masks(table, source.masks)

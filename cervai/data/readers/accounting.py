@@ -12,10 +12,15 @@ from cervai.data.readers.common import Source
 from cervai.data.table import EXTRA, SampleTable
 from cervai.errors import InputError
 
-_UNUSED_IMAGE = {
-    manifest.NAME: "the manifest does not list it. Give it a row, or move it away.",
-    annotated.NAME: "no GeoJSON file is named after it. Export its marks, or move it away.",
-}
+
+def _why_unused(table: SampleTable) -> str:
+    if table.name == manifest.NAME:
+        return "the manifest does not list it. Give it a row, or move it away."
+    if annotated.is_own(table):
+        return (
+            "no annotation file names it, or is named after it. Export its marks, or move it away."
+        )
+    return f"it is no sample of {table.name}. Move it away."
 
 
 def with_rest(
@@ -26,7 +31,7 @@ def with_rest(
     The folders may lie within each other. A file is named once, as the first of them names it.
     """
     used = {*taken, *table.rows["image"], *table.rows.get("mask", ())} - {""}
-    reason = _UNUSED_IMAGE.get(table.name, f"it is no sample of {table.name}. Move it away.")
+    reason = _why_unused(table)
     for inventory in inventories:
         known = used | {entry.image for entry in table.left_out}
         if inventory.root == table.root:
@@ -53,7 +58,7 @@ def with_named_files(table: SampleTable, source: Source, folder: PurePosixPath) 
 
 
 def refuse_other_formats(source: Source, otherwise: str) -> None:
-    """Annotations that cervai cannot read may hold the real labels."""
+    """Annotations that are not used may hold the real labels."""
     for file in source.files:
         if not is_image(file) and (kind := format_of(source.root / file)) and kind is not GEOJSON:
             raise InputError(f"{source.root / file}: {kind.advice} {otherwise}")

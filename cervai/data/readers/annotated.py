@@ -1,17 +1,20 @@
-"""Fields that were marked in QuPath: a GeoJSON file for each, beside it or in `data.marks`."""
+"""Fields that were marked in an annotation tool, whose files are with them or in `data.marks`."""
 
 from collections import defaultdict
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 import pandas as pd
-from scipy.spatial import KDTree
 
-from cervai.data.annotations.marks import SAME_CELL, MarkedCells, marked_cells, passed_over
+from cervai.data.annotations import labelme
+from cervai.data.annotations.exports import find_exports
+from cervai.data.annotations.marks import MarkedCells, marked_cells, passed_over
 from cervai.data.annotations.sidecars import Sidecars, find_sidecars
 from cervai.data.inventory import Inventory
 from cervai.data.labels import is_known_class, meaning
 from cervai.data.left_out import LeftOut
+from cervai.data.readers import exported, outlined
 from cervai.data.readers.common import Source
 from cervai.data.table import SampleTable
 from cervai.errors import InputError, listing
@@ -19,6 +22,7 @@ from cervai.imaging.reading import orientation_of
 from cervai.imaging.slides import is_slide
 
 NAME = "QuPath marks"
+_MARKS = " marks"
 
 Marked = dict[str, MarkedCells]
 
@@ -27,11 +31,12 @@ def read(source: Source, marks: Inventory | None = None) -> SampleTable | None:
     """`marks` is the folder `data.marks`. Without it, None where the folders are the classes."""
     folder = marks or source
     sidecars = find_sidecars(source.images, folder.root, folder.files)
-    if not sidecars.paths():
+    exports = find_exports(source.images, folder.root, folder.files)
+    if not sidecars.paths() and not exports:
         if marks:
             raise InputError(
-                f"{marks.root} has no GeoJSON file that is named after an image in {source.root}."
-                f"{listing(marks.rest([], 'it is an image.'))}"
+                f"{marks.root} has no GeoJSON file or other annotations for an image in "
+                f"{source.root}.{listing(marks.rest([], 'it is an image.'))}"
             )
         return None
     for name, scene in sidecars.files:
@@ -40,9 +45,15 @@ def read(source: Source, marks: Inventory | None = None) -> SampleTable | None:
                 f"{name} is a whole slide. Cut out its marked parts first, with "
                 "`cervai cut SLIDES --out DIR`, and train on that folder."
             )
+    placed = exported.place(source.root, exports)
+    tools = [export.name for export in exports]
+    if tools == [labelme.NAME] and (table := outlined.read(source, placed)):
+        return table
     marked, unreadable = _read_all(source.root, sidecars, source.options.crop)
+    exported.add_cells(marked, source.root, placed, source.options.crop)
     labelled = {name: cells for name, cells in marked.items() if len(cells.rows)}
-    left_out = unreadable + [
+    left_out = unreadable + placed.left_out
+    left_out += [
         LeftOut(name, cells.why_empty) for name, cells in marked.items() if name not in labelled
     ]
     unconfirmed = sum(cells.unconfirmed for cells in marked.values())
@@ -50,26 +61,34 @@ def read(source: Source, marks: Inventory | None = None) -> SampleTable | None:
         if not marks and all(_classes_in_path(image, set()) for image in source.images):
             return None
         why = passed_over(unconfirmed) if unconfirmed else listing(left_out)
-        raise InputError(f"The GeoJSON files for {source.root} label no cell: {why}")
+        raise InputError(f"The annotations for {source.root} label no cell: {why}")
     if not marks:
-        _refuse_lost_folders(source, labelled)
-    source.take(NAME, sidecars.paths())
-    for cells in marked.values():
-        left_out += [LeftOut(_name(cells.file, source.root), why) for why in cells.unused]
-    table = _as_table(source.root, labelled).leaving_out(left_out)
-    return table.with_note(passed_over(unconfirmed)) if unconfirmed else table
+        _refuse_lost_folders(source, labelled, {drawing.image for drawing in placed.drawings})
+    for name, cells in marked.items():
+        left_out += exported.unused_in(cells, name, source.root)
+    table = _as_table(_name(sidecars, tools), source.root, labelled).leaving_out(
+        dict.fromkeys(left_out)
+    )
+    source.take(table.name, [*sidecars.paths(), *placed.files])
+    if source.options.given_split == "keep":
+        table = exported.with_roles(table, placed.drawings)
+    notes = [*table.notes, *placed.notes, *([passed_over(unconfirmed)] if unconfirmed else [])]
+    return replace(table, notes=tuple(notes))
 
 
-def _name(file: Path, root: Path) -> str:
-    return file.relative_to(root).as_posix() if file.is_relative_to(root) else str(file)
+def _name(sidecars: Sidecars, tools: list[str]) -> str:
+    viewers = {"Aperio" if path.lower().endswith(".xml") else "QuPath" for path in sidecars.paths()}
+    return " and ".join([*sorted(viewers), *tools]) + _MARKS
+
+
+def is_own(table: SampleTable) -> bool:
+    return table.name.endswith(_MARKS)
 
 
 def _read_all(root: Path, sidecars: Sidecars, crop: int) -> tuple[Marked, list[LeftOut]]:
     """Each image's cells, and the images that cannot be opened."""
-    if sidecars.ambiguous:
-        raise InputError(f"It is unclear which image these mark:{listing(sidecars.ambiguous)}")
     marked, unreadable = {}, []
-    for (name, scene), files in sidecars.files.items():
+    for (name, scene), files in sidecars.unambiguous().items():
         try:
             orientation_of(root / name)
         except InputError as error:
@@ -82,12 +101,12 @@ def _read_all(root: Path, sidecars: Sidecars, crop: int) -> tuple[Marked, list[L
     return marked, unreadable
 
 
-def _as_table(root: Path, labelled: Marked) -> SampleTable:
+def _as_table(title: str, root: Path, labelled: Marked) -> SampleTable:
     parts = [cells.rows.assign(image=name, group=name) for name, cells in labelled.items()]
     rows = pd.concat(parts, ignore_index=True)
     partly = [name for name, cells in labelled.items() if len(cells.unlabelled)]
     rows["extracted"] |= rows["image"].isin(partly)
-    table = SampleTable(NAME, root, rows)
+    table = SampleTable(title, root, rows)
     return table.with_note(partly_labelled(partly)) if partly else table
 
 
@@ -102,8 +121,11 @@ def _classes_in_path(image: PurePosixPath, labels: set[int | str]) -> set[str]:
     return {part for part in image.parent.parts if is_known_class(part) or meaning(part) in labels}
 
 
-def _refuse_lost_folders(source: Source, labelled: Marked) -> None:
-    """The marks are the labels, unless the folders could be classes that they do not bear out."""
+def _refuse_lost_folders(source: Source, labelled: Marked, seen: set[str]) -> None:
+    """The marks are the labels, unless the folders could be classes that they do not bear out.
+
+    `seen` are the images that an export lists, if only as empty.
+    """
     if len({image.parent for image in source.images}) == 1:
         return
     meanings = {name: set(map(meaning, cells.rows["label"])) for name, cells in labelled.items()}
@@ -116,13 +138,13 @@ def _refuse_lost_folders(source: Source, labelled: Marked) -> None:
             if str(image) not in labelled:
                 lost.append(f"{image} has no marks")
     lost += [f"no mark in {f} is {f}" for f, marks in marked_in.items() if meaning(f) not in marks]
-    if 2 * len(labelled) < len(source.images):
+    if 2 * len(seen | labelled.keys()) < len(source.images):
         lost.append(f"only {len(labelled):,} of {len(source.images):,} images have marks")
     if lost:
         raise InputError(
-            f"Both the folders in {source.root} and GeoJSON files such as "
+            f"Both the folders in {source.root} and annotations such as "
             f"{next(iter(labelled.values())).file} could be the labels. For the marks, give "
-            f"--data.marks {source.root}. For the folders, move the GeoJSON files away."
+            f"--data.marks {source.root}. For the folders, move those files away."
             f"{listing(lost, 3)}"
         )
 
@@ -144,23 +166,12 @@ def agreeing_marks(table: SampleTable, files: list[PurePosixPath], crop: int) ->
     agreeing = []
     for name, rows in table.rows[table.rows["image"].isin(marked)].groupby("image"):
         cells = marked[str(name)]
-        for label, marks in cells.rows.groupby("label"):
-            alike = rows[rows["label"].map(meaning) == meaning(str(label))]
-            if len(lost := _unlisted(marks, alike)):
-                x, y = lost.iloc[0][["x", "y"]]
-                raise InputError(
-                    f"{cells.file} marks a cell as {label} at ({x}, {y}), which is not among the "
-                    f"labels of {name} ({table.name}). Add it to the manifest, or move either the "
-                    "manifest or the GeoJSON files away."
-                )
+        if (lost := exported.unlisted(cells.rows, rows)) is not None:
+            raise InputError(
+                f"{cells.file} marks a cell as {lost['label']} at ({lost['x']}, {lost['y']}), "
+                f"which is not among the labels of {name} ({table.name}). Add it to the manifest, "
+                "or move either the manifest or the marks away."
+            )
         if len(cells.rows) and "x" in rows:
             agreeing.append(str(cells.file.absolute()))
     return agreeing
-
-
-def _unlisted(marks: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
-    if rows.empty:
-        return marks
-    if "x" not in rows:
-        return marks[:0]
-    return marks[KDTree(rows[["x", "y"]]).query(marks[["x", "y"]])[0] > SAME_CELL]
