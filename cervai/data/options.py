@@ -38,7 +38,7 @@ class DataOptions(Options):
     mask_values: Names | None = Field(default=None, min_length=1, max_length=2)
     """CYTOPLASM,NUCLEUS, one value for the whole cell, or any."""
     marks: Path | None = None
-    """A folder of GeoJSON files from QuPath."""
+    """A folder of annotations outside the dataset."""
     microns: float | None = Field(default=None, gt=0)
     """Microns per pixel, in place of those that the files state."""
     crop: int = Field(default=96, ge=16, le=2048)

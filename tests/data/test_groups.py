@@ -120,6 +120,7 @@ LAYOUTS = [
     "{label}/{n:04}_P{p}.png",
     ["NILM/P{p:02}_s{s}_{c}.png", "HSIL/P{p:02}/{s}_{c}.png"],
     ["NILM/{name}_{n}.png", "HSIL/{name}/{n}.png"],
+    ["obj_train_data/img{p}_jpg.rf.{hash}.jpg", "obj_val_data/img{p}_jpg.rf.{hash}.jpg"],
 ]
 
 

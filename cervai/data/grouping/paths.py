@@ -223,8 +223,8 @@ def _home(folders: pd.Series) -> pd.Series:
     """The folders without those that part a source from its copies, or training from testing."""
 
     def home(folder: str) -> str:
-        names = folder.split("/")
-        return "/".join(n for n in names if n not in ROLES and not copies.holds_copies(n))
+        names = (name for name in folder.split("/") if not copies.holds_copies(name))
+        return "/".join(n for n in names if ROLES.keys().isdisjoint(re.findall("[a-z]+", n)))
 
     return folders.map(cache(home))
 
