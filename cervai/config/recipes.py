@@ -32,6 +32,7 @@ PATHS = (
     "store",
     "segmenter.data",
     "segmenter.model",
+    "finder.model",
     "classifier.weights",
 )
 PARTS = ("network", "loss", "optimizer", "transform")

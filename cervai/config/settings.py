@@ -117,6 +117,10 @@ class SegmenterSettings(Supervised):
 class FinderSettings(Supervised):
     method: Literal["learned", "thresholds"] | None
     """By default learned where cells are marked as points."""
+    model: Path | None = None
+    """A saved model whose finder is used as it is."""
+    marks: Literal["auto", "complete", "sparse"] = "auto"
+    """Whether most nuclei of a field are marked, or only a few. auto looks."""
     network: Component | None = None
     """Your network's class, in place of the feature pyramid."""
     encoder: str

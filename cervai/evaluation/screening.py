@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from scipy.spatial import KDTree
 
 from cervai.evaluation.classification import auroc
 from cervai.evaluation.decision import ABNORMAL_FROM
@@ -14,6 +15,10 @@ from cervai.evaluation.finding import match_points
 from cervai.evaluation.intervals import Estimate, estimate, ratio
 
 CANDIDATES = 100
+RECALL = 0.9  # A little past the peak of F1, since a cell that is not found is never graded.
+# A column that is true where only some of the nuclei were marked.
+SPARSE = "sparse_marks"
+NEED_ALL_MARKS = ("finding_precision", "finding_f1", "chain_precision", "field_auroc")
 
 
 def points_of(table: pd.DataFrame) -> np.ndarray:
@@ -48,6 +53,27 @@ def best_threshold(
     return float(thresholds[chosen := good[len(good) // 2]]), float(f1[chosen])
 
 
+def recalling_threshold(
+    fields: Sequence[tuple[np.ndarray, np.ndarray, np.ndarray]], radius: float
+) -> tuple[float, float]:
+    """From the same, for sparse marks: the highest threshold that finds `RECALL`, and its recall.
+
+    Where none does, it keeps every mark that is found at all.
+    """
+    reached = []
+    for truth, found, sure in fields:
+        near = KDTree(found).query_ball_point(truth, radius)
+        reached += [sure[indices].max(initial=0) for indices in near]
+    heights = np.array(reached)
+    faintest = heights[heights > 0].min(initial=max(sure.max(initial=0) for *_, sure in fields))
+    threshold = max(np.quantile(heights, 1 - RECALL, method="lower"), faintest)
+    return float(threshold), float(np.mean(heights >= threshold))
+
+
+def is_sparse(table: pd.DataFrame) -> bool:
+    return SPARSE in table and bool(table[SPARSE].any())
+
+
 def _marked_and_found(table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     return (table["label"].fillna("") != "").to_numpy(), table["found_x"].notna().to_numpy()
 
@@ -62,6 +88,12 @@ def _ratios(
     )
 
 
+def _known(scores: dict[str, Estimate], table: pd.DataFrame) -> dict[str, Estimate]:
+    unknown = NEED_ALL_MARKS if is_sparse(table) else ()
+    nothing = Estimate(value=None, low=None, high=None)
+    return {name: nothing if name in unknown else score for name, score in scores.items()}
+
+
 def score_finding(table: pd.DataFrame) -> dict[str, Estimate]:
     marked, found = _marked_and_found(table)
     shares = {
@@ -69,7 +101,7 @@ def score_finding(table: pd.DataFrame) -> dict[str, Estimate]:
         "finding_recall": (marked & found, marked),
         "finding_f1": (2.0 * (marked & found), 1.0 * marked + found),
     }
-    return _ratios(shares, table["group"])
+    return _known(_ratios(shares, table["group"]), table)
 
 
 def score_cells(table: pd.DataFrame, abnormal: Sequence[str]) -> dict[str, Estimate]:
@@ -82,15 +114,16 @@ def score_cells(table: pd.DataFrame, abnormal: Sequence[str]) -> dict[str, Estim
         "chain_specificity": (marked & ~sick & ~called, marked & ~sick),
         "chain_precision": (sick & called, called),
     }
-    return score_finding(table) | _ratios(shares, table["group"])
+    return score_finding(table) | _known(_ratios(shares, table["group"]), table)
 
 
 def score_fields(fields: pd.DataFrame) -> dict[str, Estimate]:
     """`sick` is a field's truth. One with no cell found ranks below all others."""
     sick, scores = fields["sick"].to_numpy(bool), fields["score"].fillna(-1).to_numpy(float)
     support = min(fields["group"][kind].nunique() for kind in (sick, ~sick))
-    return estimate(
+    scored = estimate(
         lambda weights: {"field_auroc": auroc(weights, sick, scores)},
         fields["group"].to_numpy(),
         {"field_auroc": support},
     )
+    return _known(scored, fields)

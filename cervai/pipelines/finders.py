@@ -7,19 +7,32 @@ import numpy as np
 import pandas as pd
 
 from cervai.config.settings import FinderSettings
+from cervai.console import say
+from cervai.data.sparse_marks import marking_of
 from cervai.data.table import SampleTable
 from cervai.errors import InputError
 from cervai.evaluation.finding import match_points
-from cervai.evaluation.screening import best_threshold, points_of
+from cervai.evaluation.screening import best_threshold, points_of, recalling_threshold
 from cervai.imaging.slides import open_scan
 from cervai.inference.finding import LearnedFinder, ThresholdFinder, find_all
 from cervai.pipelines.stages import Stages, TrainVal
 from cervai.store import Store
 
 FAINTEST = 0.05
+FAINTEST_IF_SPARSE = 0.01  # Unmarked nuclei still lower all peaks a little.
 
 
-def train_finder(rows: TrainVal, stages: Stages) -> tuple[LearnedFinder, dict[str, float]]:
+def has_sparse_marks(table: SampleTable, zoom: float, whose: str = "these fields") -> bool:
+    """Looks at the fields that count as fully marked, and says so if they are not."""
+    marking = marking_of(table.fully_marked(), zoom * table.scale)
+    if marking.sparse:
+        say(f"  Sparse marks: on {marking.marked} of {marking.nuclei} plain nuclei in {whose}.")
+    return marking.sparse
+
+
+def train_finder(
+    rows: TrainVal, stages: Stages, sparse: bool
+) -> tuple[LearnedFinder, dict[str, float]]:
     """With its score on the validation fields."""
     settings = stages.settings.finder
     rows = replace(rows, train=rows.train.fully_marked(), val=rows.val.fully_marked())
@@ -28,22 +41,26 @@ def train_finder(rows: TrainVal, stages: Stages) -> tuple[LearnedFinder, dict[st
             "The finder needs training and validation fields in which every cell is marked or "
             "confirmed. Finish more fields, or use --finder.method thresholds."
         )
-    finder = LearnedFinder(stages.find(rows), settings.zoom, settings.turns, FAINTEST)
-    return with_threshold(finder, rows.val, settings.radius)
+    finder = LearnedFinder(stages.find(rows, sparse), settings.zoom, settings.turns, FAINTEST)
+    return with_threshold(finder, rows.val, settings.radius, sparse)
 
 
 def with_threshold(
-    finder: LearnedFinder, val: SampleTable, radius: float
+    finder: LearnedFinder, val: SampleTable, radius: float, sparse: bool = False
 ) -> tuple[LearnedFinder, dict[str, float]]:
+    name_of_score, choose = "finding_f1", best_threshold
+    if sparse:
+        name_of_score, choose = "finding_recall", recalling_threshold
+        finder = replace(finder, threshold=FAINTEST_IF_SPARSE)
     fields = []
     for name, marks in val.rows.groupby("image", sort=False):
         with open_scan(val.root / str(name)) as scan:
             cells = np.reshape([(c.x, c.y, c.confidence) for c in find_all(finder, scan)], (-1, 3))
         fields.append((points_of(marks), cells[:, :2], cells[:, 2]))
     if not any(len(found) for _, found, _ in fields):
-        return finder, {"finding_f1": 0}
-    threshold, f1 = best_threshold(fields, radius)
-    return replace(finder, threshold=threshold), {"finding_f1": f1}
+        return finder, {name_of_score: 0}
+    threshold, score = choose(fields, radius)
+    return replace(finder, threshold=threshold), {name_of_score: score}
 
 
 def _segments(store: Store, path: Path, digest: str, scale: float) -> pd.DataFrame:

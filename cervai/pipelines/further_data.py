@@ -1,4 +1,4 @@
-"""Datasets and segmenters that a run borrows."""
+"""Datasets, segmenters and finders that a run borrows."""
 
 import hashlib
 from collections.abc import Collection
@@ -18,10 +18,12 @@ from cervai.data.splits import make_split, thin_classes
 from cervai.data.survey import survey
 from cervai.data.table import SampleTable
 from cervai.errors import InputError, listing
+from cervai.inference.finding import LearnedFinder
 from cervai.inference.folder import find_model, load_model
+from cervai.inference.model import Model
 from cervai.inference.optics import Optics
-from cervai.pipelines.run_data import Cohort, SavedSegmenter
-from cervai.pipelines.seen import find_seen
+from cervai.pipelines.run_data import Cohort, SavedFinder, SavedSegmenter
+from cervai.pipelines.seen import Seen, find_seen
 
 GROUP_SETTINGS = ("group_column", "group_pattern", "group_ignore")
 
@@ -87,6 +89,34 @@ def saved_segmenter(path: Path, cohort: Cohort, trust: Collection[str]) -> Saved
     model = load_model(path, trust)
     if model.masker is None:
         raise InputError(f"The model in {path} has no segmenter. Give one from a `roi` run.")
+    digest, seen = _borrowed(path, model, "segmenter", cohort)
+    key = f"{digest} {model.masker.size} {model.masker.turns}"
+    return SavedSegmenter(model.masker, key, model.info.trained_on, seen)
+
+
+def saved_finder(path: Path, cohort: Cohort, trust: Collection[str]) -> SavedFinder:
+    model = load_model(path, trust)
+    if not isinstance(finder := model.finder, LearnedFinder):
+        raise InputError(
+            f"The model in {path} has no learned finder. Give one from a `screening` run on "
+            "marked cells, or from `cervai fit`."
+        )
+    digest, seen = _borrowed(path, model, "finder", cohort)
+    if model.info.microns and cohort.table.microns:
+        try:
+            scale = Optics(trained=model.info.microns).scale(cohort.table.microns)
+        except InputError as error:
+            raise InputError(f"{cohort.table.root}, for the finder in {path}: {error}") from error
+        finder = replace(finder, zoom=finder.zoom * scale)
+        say(f"  The saved finder sees these fields at {finder.zoom:.3g} times their size.")
+    else:
+        say("  The saved finder's magnification is taken for these fields': not both are known.")
+    key = f"{digest} {finder.zoom} {finder.turns} {finder.threshold}"
+    return SavedFinder(finder, key, model.info.trained_on, seen)
+
+
+def _borrowed(path: Path, model: Model, part: str, cohort: Cohort) -> tuple[str, Seen | None]:
+    """The digest of that part's weights, and what it learned from, which must not be tested."""
     if model.exported:
         raise InputError(f"The model in {path} is exported. Give the one that it was made from.")
     tested = (cohort.split.roles == "test").any(axis=1)
@@ -96,10 +126,8 @@ def saved_segmenter(path: Path, cohort: Cohort, trust: Collection[str]) -> Saved
     elif (leaked := cohort.shares_with(seen.certain_for(cohort.survey)) & tested).any():
         raise InputError(
             f"The model in {path} learned from the groups of these test images. Use the split.csv "
-            "of its run with --split, or train a new segmenter:"
-            f"{listing(cohort.table.rows['image'][leaked])}"
+            f"of its run with --split, or train a new {part}:"
+            f"{listing(cohort.table.rows['image'][leaked].drop_duplicates())}"
         )
-    with (find_model(path) / "segmenter.safetensors").open("rb") as weights:
-        digest = hashlib.file_digest(weights, "sha256").hexdigest()
-    key = f"{digest} {model.masker.size} {model.masker.turns}"
-    return SavedSegmenter(model.masker, key, model.info.trained_on, seen)
+    with (find_model(path) / f"{part}.safetensors").open("rb") as weights:
+        return hashlib.file_digest(weights, "sha256").hexdigest(), seen

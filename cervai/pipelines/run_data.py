@@ -11,6 +11,7 @@ from cervai.data.splits import Split
 from cervai.data.survey import Survey
 from cervai.data.table import SampleTable
 from cervai.errors import InputError
+from cervai.inference.finding import LearnedFinder
 from cervai.inference.masking import Masker
 from cervai.pipelines.seen import Seen
 from cervai.pipelines.stages import TrainVal
@@ -67,9 +68,20 @@ class SavedSegmenter:
 
 
 @dataclass(frozen=True)
+class SavedFinder:
+    """At the magnification of the run's fields. The rest is as in `SavedSegmenter`."""
+
+    finder: LearnedFinder
+    key: str
+    trained_on: str
+    seen: Seen | None
+
+
+@dataclass(frozen=True)
 class RunData:
     """`others` are further datasets that the classifier learns from, and `lenders` a second one
     that supplies masks. Each fold has its own view of them, without what it holds out.
+    `sparse` are the folds whose training and validation fields have few of their nuclei marked.
     """
 
     cohort: Cohort
@@ -77,6 +89,8 @@ class RunData:
     others: Mapping[int, list[Cohort]]
     lenders: Mapping[int, Cohort] = field(default_factory=dict)
     saved: SavedSegmenter | None = None
+    saved_finder: SavedFinder | None = None
+    sparse: frozenset[int] = frozenset()
 
     def with_lender(self, lender: Cohort) -> "RunData":
         folds = self.cohort.split.folds

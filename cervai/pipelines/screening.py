@@ -8,21 +8,30 @@ from typing import Any
 import pandas as pd
 
 from cervai.config.settings import FinderSettings
+from cervai.console import say
 from cervai.data.demo import write_demo_fields
 from cervai.data.table import SampleTable
 from cervai.errors import InputError
-from cervai.evaluation.screening import match_cells, score_cells, score_fields
+from cervai.evaluation.screening import (
+    RECALL,
+    SPARSE,
+    is_sparse,
+    match_cells,
+    score_cells,
+    score_fields,
+)
 from cervai.imaging.slides import open_scan
 from cervai.inference.finding import Finder, ThresholdFinder
 from cervai.inference.model import Model
 from cervai.inference.screening import fewest_cells, screen_scan, summary_of
 from cervai.pipelines.base import Pipeline, Tables
 from cervai.pipelines.calibrating import calibrated
-from cervai.pipelines.finders import patches, train_finder
+from cervai.pipelines.finders import has_sparse_marks, patches, train_finder
+from cervai.pipelines.further_data import saved_finder
 from cervai.pipelines.idle import Idle
 from cervai.pipelines.run_data import RunData
 from cervai.pipelines.seen import Seen
-from cervai.pipelines.stages import Stages
+from cervai.pipelines.stages import Stages, TrainVal
 from cervai.reporting.examples import Example, Examples, Gallery
 from cervai.reporting.methods import epochs_of, network_of
 from cervai.reporting.overlays import class_colours, overlay
@@ -39,16 +48,25 @@ class ScreeningPipeline(Pipeline):
         write_demo_fields(folder)
 
     def _learns_finder(self, table: SampleTable) -> bool:
-        return table.marked and self.settings.finder.method != "thresholds"
+        settings = self.settings.finder
+        return table.marked and settings.method != "thresholds" and not settings.model
 
     def check_table(self, table: SampleTable) -> SampleTable:
         table = super().check_table(table)
         if self.settings.data.also:
             raise InputError("data.also is for the variants. Leave it out in this pipeline.")
-        if self.settings.finder.method == "learned" and not table.marked:
+        settings = self.settings.finder
+        if settings.model and settings.method == "thresholds":
+            raise InputError("Give either --finder.model or --finder.method thresholds, not both.")
+        if settings.model and "x" not in table.rows:
             raise InputError(
-                "The learned finder needs fields whose cells are all marked as points. "
-                f"{table.root} labels whole images, regions or only some cells. "
+                f"A saved finder needs a classifier of marked cells, and {table.root} labels only "
+                "whole images. Leave out --finder.model."
+            )
+        if settings.method == "learned" and not (table.marked or settings.model):
+            raise InputError(
+                "The learned finder needs fields whose cells are marked as points. "
+                f"{table.root} labels whole images or regions, or its fields are unfinished. "
                 "Use --finder.method thresholds."
             )
         if not table.abnormal:
@@ -61,6 +79,21 @@ class ScreeningPipeline(Pipeline):
             )
         return table
 
+    def check(self, data: RunData) -> RunData:
+        if path := self.settings.finder.model:
+            data = replace(data, saved_finder=saved_finder(path, data.cohort, self.trust))
+        sparse = frozenset(f for f in data.cohort.split.folds if self._is_sparse(data.learning(f)))
+        if sparse and self.settings.finder.marks == "auto":
+            say("  If most nuclei are marked after all, add --finder.marks complete.")
+        return replace(data, sparse=sparse)
+
+    def _is_sparse(self, rows: TrainVal) -> bool:
+        settings = self.settings.finder
+        if settings.marks != "auto":
+            return settings.marks == "sparse" and rows.train.marked
+        both = rows.train.with_rows(pd.concat([rows.train.rows, rows.val.rows]))
+        return has_sparse_marks(both, settings.zoom, "training and validation fields")
+
     def sections(self, data: RunData) -> list[str]:
         return ["finder"] * self._learns_finder(data.cohort.table) + ["classifier"]
 
@@ -68,16 +101,25 @@ class ScreeningPipeline(Pipeline):
         points = "x" in data.cohort.table.rows
         return {
             "finder.method": None,
+            "finder.model": None,
+            "finder.marks": None if data.cohort.table.marked else "no field is marked cell by cell",
             "finder.patches": "only weak labels take a sample of patches" if points else None,
             "finder.radius": None if points else "there are no marks to match",
         }
+
+    def data_key(self, data: RunData) -> list[Any]:
+        return super().data_key(data) + ([data.saved_finder.key] if data.saved_finder else [])
 
     def fit(self, data: RunData, stages: Stages) -> tuple[Model, Seen]:
         table, rows, settings = data.cohort.table, data.learning(stages.fold), self.settings.finder
         finder: Finder = ThresholdFinder()
         validation: dict[str, float] = {}
-        if self._learns_finder(table):
-            finder, validation = train_finder(rows, stages)
+        seen = [data.seen(stages.fold)]
+        if saved := data.saved_finder:
+            finder = saved.finder
+            seen += [saved.seen] if saved.seen else []
+        elif self._learns_finder(table):
+            finder, validation = train_finder(rows, stages, stages.fold in data.sparse)
         else:
             crop = self.settings.data.crop
             train, val = (patches(t, settings, self.store, crop) for t in (rows.train, rows.val))
@@ -91,20 +133,36 @@ class ScreeningPipeline(Pipeline):
             **settings.picked("radius", "patches"),
         )
         model = calibrated(replace(model, finder=finder), rows, self.settings.sensitivity)
-        return model, data.seen(stages.fold)
+        return model, Seen.joined(seen)
+
+    def facts(self, data: RunData) -> dict[str, Any]:
+        saved = data.saved_finder
+        return {
+            "saved_finder": saved and saved.trained_on,
+            "saved_finder_unchecked": bool(saved and not saved.seen),
+        }
 
     def methods(self, metrics: Mapping[str, Any]) -> list[str]:
         settings: FinderSettings = self.settings.finder
         matched = f"Found and marked cells were matched one to one within {settings.radius:g} px."
+        if saved := metrics["saved_finder"]:
+            unchecked = ["Whether it had learned from the test fields was not checked."]
+            reused = f"Cells were found by a saved finder, of a run on {saved}."
+            return [reused, *unchecked * metrics["saved_finder_unchecked"], matched]
         if not (records := [each for each in metrics["stages"] if each["stage"] == "find"]):
             weak = "Patches took their whole image's label (weak labels)."
             cut = "Cells were cut out by three thresholds on saturation, and a watershed."
             return [cut, weak if metrics["weak"] else matched]
         network = network_of(settings, f"a feature pyramid on {settings.encoder}")
+        chosen = "its threshold was chosen by F1 on validation fields"
+        if metrics.get(SPARSE):
+            chosen = (
+                "as marks were sparse, unmarked spots that looked like nuclei were left out of its "
+                f"loss, and its threshold was chosen to find {RECALL:.0%} of the validation marks"
+            )
         return [
             f"The cell finder ({network}) learned from tiles of fields at {settings.zoom:g} times "
-            f"their size for {epochs_of(records)}, and its threshold was chosen by F1 on "
-            "validation fields.",
+            f"their size for {epochs_of(records)}, and {chosen}.",
             matched,
         ]
 
@@ -115,9 +173,21 @@ class ScreeningPipeline(Pipeline):
         return table
 
     def score(self, model: Model, table: SampleTable, examples: Examples) -> Tables:
+        zoom = getattr(model.finder, "zoom", self.settings.finder.zoom)
+        return self._tables(model, table, examples, has_sparse_marks(table, zoom))
+
+    def score_fold(self, model: Model, data: RunData, fold: int, examples: Examples) -> Tables:
+        test = data.cohort.split.part(fold, "test")
+        return self._tables(model, test, examples, fold in data.sparse)
+
+    def _tables(self, model: Model, table: SampleTable, examples: Examples, sparse: bool) -> Tables:
         graded = self.graded(model, table)
         tables = super().score(model, graded, examples)
-        return tables | self._field_tables(model, table, examples) if graded.crop else tables
+        if graded.crop:
+            tables |= self._field_tables(model, table, examples)
+        for name in tables.keys() & {"finding.csv", "fields.csv"} if sparse else ():
+            tables[name][SPARSE] = True
+        return tables
 
     def _field_tables(self, model: Model, table: SampleTable, examples: Examples) -> Tables:
         abnormal, radius = table.abnormal or (), self.settings.finder.radius / table.scale
@@ -151,4 +221,5 @@ class ScreeningPipeline(Pipeline):
         found = score_fields(tables["fields.csv"])
         if "finding.csv" in tables:
             found = score_cells(tables["finding.csv"], table.abnormal or ()) | found
-        return scores | {"screening": found, "weak": "x" not in table.rows}
+        labels = {"weak": "x" not in table.rows, SPARSE: is_sparse(tables["fields.csv"])}
+        return scores | {"screening": found} | labels

@@ -6,12 +6,13 @@ import pandas as pd
 
 from cervai.data.table import SampleTable
 from cervai.errors import InputError
-from cervai.evaluation.screening import match_cells, score_finding
+from cervai.evaluation.screening import SPARSE, is_sparse, match_cells, score_finding
 from cervai.evaluation.segmentation import score_masks
 from cervai.imaging.slides import open_scan
-from cervai.inference.finding import find_all
+from cervai.inference.finding import LearnedFinder, find_all
 from cervai.inference.model import Model
 from cervai.pipelines.base import Pipeline, Tables
+from cervai.pipelines.finders import has_sparse_marks
 from cervai.pipelines.scoring import counts_of, mask_rows
 from cervai.reporting.examples import Examples
 
@@ -34,7 +35,7 @@ class MaskScoring(Pipeline):
 
 class FinderScoring(Pipeline):
     def score(self, model: Model, table: SampleTable, examples: Examples) -> Tables:
-        assert model.finder
+        assert isinstance(model.finder, LearnedFinder)
         if not table.marked:
             raise InputError(f"{table.root} has no fully marked field to score this finder on.")
         matches = []
@@ -46,8 +47,10 @@ class FinderScoring(Pipeline):
                 marks, cells / table.scale, self.settings.finder.radius / table.scale
             )
             matches.append(rows.assign(image=name, group=marks["group"].iloc[0]))
-        return {"finding.csv": pd.concat(matches)}
+        sparse = {SPARSE: True} if has_sparse_marks(table, model.finder.zoom) else {}
+        return {"finding.csv": pd.concat(matches).assign(**sparse)}
 
     def summarise(self, tables: Tables, table: SampleTable) -> dict[str, Any]:
         rows = tables["finding.csv"]
-        return counts_of(rows.dropna(subset="label")) | {"screening": score_finding(rows)}
+        scores = {"screening": score_finding(rows), SPARSE: is_sparse(rows)}
+        return counts_of(rows.dropna(subset="label")) | scores

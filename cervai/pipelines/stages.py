@@ -218,13 +218,19 @@ class Stages:
         masker = Masker(network, settings.size, settings.turns)
         return Segmentation(masker, f"{weights.parent.name} {settings.turns}", self.store)
 
-    def find(self, rows: TrainVal) -> nn.Module:
+    def find(self, rows: TrainVal, sparse: bool) -> nn.Module:
         settings = self.settings.finder
         train, val = (
-            cache_tiles(self.store, t, settings.zoom, settings.size) for t in (rows.train, rows.val)
+            cache_tiles(self.store, t, settings.zoom, settings.size, sparse)
+            for t in (rows.train, rows.val)
         )
-        recipe = settings.recipe(exclude={"method", "turns", "radius", "patches"})
-        task = partial(finding_task, settings)
+        recipe = settings.recipe(exclude={"method", "model", "marks", "turns", "radius", "patches"})
+
+        def task() -> Any:
+            made = finding_task(settings)
+            made.sparse = sparse
+            return made
+
         weights = self._supervised("find", "Finder", task, settings, recipe, [(train, val)])
         return load_weights(finder_network(_untrained(settings)), weights)
 

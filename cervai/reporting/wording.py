@@ -12,6 +12,10 @@ WEAK = (
     "Weak labels: each cell took its whole image's label, so scores for cells say only how well "
     "a patch gives away its image's class."
 )
+SPARSE = (
+    "Only some of the nuclei are marked, and an unmarked one may be any cell, so the precision "
+    "and F1 of finding, the chain's precision and the AUROC of fields cannot be known."
+)
 NOT_GROUPED = (
     "The samples are not grouped: nothing says which patient or slide they came from. If several "
     "share one, the scores are too high and their intervals too narrow."
@@ -104,6 +108,8 @@ def score_lines(metrics: Mapping[str, Any], headline: bool = False) -> list[tupl
     lent = f" (on {metrics['masks_from'].partition(':')[0]})" if metrics.get("masks_from") else ""
     masks = metrics.get("segmentation") or {}
     details = {*metrics.get("classification", ()), *masks, *DETAILS} - set(HEADLINE)
+    if metrics.get("sparse_marks"):
+        details.remove("finding_recall")
     return [
         (METRICS.get(name, name) + lent * (name in masks), with_interval(estimate))
         for name, estimate in all_scores(metrics).items()
@@ -115,6 +121,7 @@ def warnings(metrics: Mapping[str, Any]) -> list[str]:
     """What undermines a run's or an evaluation's scores."""
     found = {
         WEAK: metrics.get("weak"),
+        SPARSE: metrics.get("sparse_marks"),
         NOT_GROUPED: metrics.get("grouping") == "not grouped",
         NAMESAKES: metrics.get("namesakes"),
         UNCHECKED: metrics.get("seen", 0) is None,

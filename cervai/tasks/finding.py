@@ -7,14 +7,19 @@ from torch.nn import functional
 
 from cervai.data.loading.datamodules import AnyDataModule, TileDataModule
 from cervai.data.loading.datasets import Batch
+from cervai.data.loading.tiles import UNKNOWN
 from cervai.errors import InputError
 from cervai.tasks.base import OBJECTS, Loss, Metrics, SupervisedTask
 from cervai.tasks.losses import HeatmapBCE
 from cervai.tasks.optimizers import OptimizerMaker, Schedule
 
+SURELY_EMPTY = -30.0
+
 
 class FindingTask(SupervisedTask):
     """Trains the cell finder, on tiles whose mask is a bump of 0 to 255 on each mark.
+
+    With `sparse` set, places whose mask is `UNKNOWN` are left out of the loss.
 
     Args:
         network: Maps batch × 3 × height × width, from 0 to 1, to one map of logits, of any size.
@@ -24,6 +29,7 @@ class FindingTask(SupervisedTask):
     """
 
     named_losses: ClassVar = {"bce": HeatmapBCE}
+    sparse = False
 
     def __init__(
         self,
@@ -43,6 +49,18 @@ class FindingTask(SupervisedTask):
         if isinstance(data, AnyDataModule) and not isinstance(data, TileDataModule):
             raise InputError("The finder learns from tiles of fields. Use TileDataModule.")
 
+    def logits(self, batch: Batch) -> Tensor:
+        logits = super().logits(batch)
+        if not self.sparse:
+            return logits
+        # The right answer is put in the network's place, so that any loss passes over them.
+        height, width = logits.shape[2:]
+        unknown = (batch["mask"][:, None] == UNKNOWN).float()
+        return logits.masked_fill(
+            functional.adaptive_max_pool2d(unknown, (height, width)) > 0, SURELY_EMPTY
+        )
+
     def targets(self, batch: Batch, logits: Tensor) -> Tensor:
         height, width = logits.shape[2:]
-        return functional.adaptive_avg_pool2d(batch["mask"][:, None] / 255, (height, width))
+        bumps = functional.adaptive_avg_pool2d(batch["mask"][:, None] / 255, (height, width))
+        return bumps * (logits != SURELY_EMPTY) if self.sparse else bumps

@@ -6,12 +6,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from cervai.data.loading.cache import ArrayCache, Sample, content_key, write_samples
+from cervai.data.sparse_marks import marking_of, spots_of
 from cervai.data.table import SampleTable
 from cervai.imaging.slides import open_scan
 from cervai.imaging.tiling import tiles_of
 from cervai.store import Store
 
 SPREAD = 3.5  # Of a mark's bump, in pixels of the rescaled field.
+UNKNOWN = 1  # In the mask of sparse marks: a nucleus may be here.
+FOOT = 10  # The height at which a bump ends.
 
 
 def bumps(points: np.ndarray, width: int, height: int) -> np.ndarray:
@@ -27,7 +30,20 @@ def bumps(points: np.ndarray, width: int, height: int) -> np.ndarray:
     return drawn
 
 
-def cache_tiles(store: Store, table: SampleTable, scale: float, side: int) -> ArrayCache:
+def sparse_bumps(pixels: np.ndarray, points: np.ndarray, smallest: float) -> np.ndarray:
+    """Bumps on the marks, and `UNKNOWN` on the other spots that may be nuclei."""
+    height, width = pixels.shape[:2]
+    spots = spots_of(pixels, points)
+    unmarked = spots[spots["possible"] & ~spots["marked"] & (spots["sigma"] >= smallest)]
+    possible, drawn = unmarked[["x", "y"]].to_numpy(float), bumps(points, width, height)
+    drawn[drawn == UNKNOWN] = 0
+    drawn[(bumps(possible, width, height) > FOOT) & (drawn <= FOOT)] = UNKNOWN
+    return drawn
+
+
+def cache_tiles(
+    store: Store, table: SampleTable, scale: float, side: int, sparse: bool = False
+) -> ArrayCache:
     """Tiles that cover each rescaled field, with the bumps as their mask."""
     fields = list(table.rows.groupby("image", sort=False))
 
@@ -36,13 +52,18 @@ def cache_tiles(store: Store, table: SampleTable, scale: float, side: int) -> Ar
         return sorted(tile[:2] for tile in tiles_of(across, down, side, whole=True))
 
     def tiles() -> Iterator[Sample]:
+        smallest = marking_of(table, scale).smallest if sparse else 0
         for name, marks in fields:
             with open_scan(table.root / str(name)) as scan:
                 width, height = scan.scaled_size(scale)
                 points = (marks[["x", "y"]].to_numpy(float) + 0.5) * scale - 0.5
-                field = np.dstack(
-                    [scan.read(0, 0, width, height, scale), bumps(points, width, height)]
+                pixels = scan.read(0, 0, width, height, scale)
+                mask = (
+                    sparse_bumps(pixels, points, smallest)
+                    if sparse
+                    else bumps(points, width, height)
                 )
+                field = np.dstack([pixels, mask])
                 padding = (0, max(0, side - height)), (0, max(0, side - width)), (0, 0)
                 field = np.pad(field, padding, "symmetric")
                 for x, y in corners(*scan.size):
@@ -50,7 +71,7 @@ def cache_tiles(store: Store, table: SampleTable, scale: float, side: int) -> Ar
                     yield {"image": tile[..., :3], "mask": tile[..., 3]}
 
     count = sum(len(corners(*marks[["width", "height"]].iloc[0])) for _, marks in fields)
-    inputs = [content_key(table), scale, side, "masks"]
+    inputs = [content_key(table), scale, side, "masks", *["sparse"] * sparse]
     return ArrayCache.open(
         store.obtain("tiles", inputs, lambda work: write_samples(work, tiles(), count))
     )
