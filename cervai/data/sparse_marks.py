@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import stats
 from scipy.spatial import KDTree
 
+from cervai.console import say
 from cervai.data.table import SampleTable
 from cervai.imaging.blobs import dark_blobs
 from cervai.imaging.slides import open_scan
@@ -66,3 +67,11 @@ def marking_of(table: SampleTable, scale: float) -> Marking:
     plain = spots[spots["plain"] & (spots["sigma"] >= smallest)]
     plain = plain.sort_values("clutter", kind="stable").groupby("image").head(PER_FIELD)
     return Marking(len(plain), int(plain["marked"].sum()), smallest)
+
+
+def has_sparse_marks(table: SampleTable, zoom: float, whose: str = "these fields") -> bool:
+    """Looks at the fields that count as fully marked, and says so if they are not."""
+    marking = marking_of(table.fully_marked(), zoom * table.scale)
+    if marking.sparse:
+        say(f"  Sparse marks: on {marking.marked} of {marking.nuclei} plain nuclei in {whose}.")
+    return marking.sparse

@@ -7,8 +7,6 @@ import numpy as np
 import pandas as pd
 
 from cervai.config.settings import FinderSettings
-from cervai.console import say
-from cervai.data.sparse_marks import marking_of
 from cervai.data.table import SampleTable
 from cervai.errors import InputError
 from cervai.evaluation.finding import match_points
@@ -20,14 +18,6 @@ from cervai.store import Store
 
 FAINTEST = 0.05
 FAINTEST_IF_SPARSE = 0.01  # Unmarked nuclei still lower all peaks a little.
-
-
-def has_sparse_marks(table: SampleTable, zoom: float, whose: str = "these fields") -> bool:
-    """Looks at the fields that count as fully marked, and says so if they are not."""
-    marking = marking_of(table.fully_marked(), zoom * table.scale)
-    if marking.sparse:
-        say(f"  Sparse marks: on {marking.marked} of {marking.nuclei} plain nuclei in {whose}.")
-    return marking.sparse
 
 
 def train_finder(

@@ -175,11 +175,9 @@ class Runner:
 
 def _is_the_scored(model: Model, entry: dict[str, Any]) -> bool:
     """Other weights give another loss. Another machine changes only its last digits."""
-    now = model.info.validation | {"temperature": model.calibration.scaling.temperature}
-    then = entry.get("validation", {}) | {"temperature": entry["temperature"]}
-    return all(
-        math.isclose(now[k], then[k], rel_tol=2e-3) for k in then.keys() & {"loss", "temperature"}
-    )
+    now, then = (each | each.get("validation", {}) for each in (_fitted(model), entry))
+    known = (name for name in ("loss", "temperature", "finder_threshold") if then.get(name))
+    return all(math.isclose(now[name], then[name], rel_tol=2e-3) for name in known)
 
 
 def _pooled(parts: list[pd.DataFrame]) -> pd.DataFrame:

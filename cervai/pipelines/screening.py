@@ -10,6 +10,7 @@ import pandas as pd
 from cervai.config.settings import FinderSettings
 from cervai.console import say
 from cervai.data.demo import write_demo_fields
+from cervai.data.sparse_marks import has_sparse_marks
 from cervai.data.table import SampleTable
 from cervai.errors import InputError
 from cervai.evaluation.screening import (
@@ -26,7 +27,7 @@ from cervai.inference.model import Model
 from cervai.inference.screening import fewest_cells, screen_scan, summary_of
 from cervai.pipelines.base import Pipeline, Tables
 from cervai.pipelines.calibrating import calibrated
-from cervai.pipelines.finders import has_sparse_marks, patches, train_finder
+from cervai.pipelines.finders import patches, train_finder
 from cervai.pipelines.further_data import saved_finder
 from cervai.pipelines.idle import Idle
 from cervai.pipelines.run_data import RunData

@@ -4,6 +4,7 @@ from typing import Any
 
 import pandas as pd
 
+from cervai.data.sparse_marks import has_sparse_marks
 from cervai.data.table import SampleTable
 from cervai.errors import InputError
 from cervai.evaluation.screening import SPARSE, is_sparse, match_cells, score_finding
@@ -12,7 +13,6 @@ from cervai.imaging.slides import open_scan
 from cervai.inference.finding import LearnedFinder, find_all
 from cervai.inference.model import Model
 from cervai.pipelines.base import Pipeline, Tables
-from cervai.pipelines.finders import has_sparse_marks
 from cervai.pipelines.scoring import counts_of, mask_rows
 from cervai.reporting.examples import Examples
 

@@ -48,19 +48,18 @@ class FindingTask(SupervisedTask):
         data = self.trainer.datamodule  # type: ignore[attr-defined]
         if isinstance(data, AnyDataModule) and not isinstance(data, TileDataModule):
             raise InputError("The finder learns from tiles of fields. Use TileDataModule.")
-
-    def logits(self, batch: Batch) -> Tensor:
-        logits = super().logits(batch)
-        if not self.sparse:
-            return logits
-        # The right answer is put in the network's place, so that any loss passes over them.
-        height, width = logits.shape[2:]
-        unknown = (batch["mask"][:, None] == UNKNOWN).float()
-        return logits.masked_fill(
-            functional.adaptive_max_pool2d(unknown, (height, width)) > 0, SURELY_EMPTY
-        )
+        self.sparse = getattr(data, "sparse", self.sparse)
 
     def targets(self, batch: Batch, logits: Tensor) -> Tensor:
+        """With sparse marks, -1 where a nucleus may be."""
         height, width = logits.shape[2:]
-        bumps = functional.adaptive_avg_pool2d(batch["mask"][:, None] / 255, (height, width))
-        return bumps * (logits != SURELY_EMPTY) if self.sparse else bumps
+        mask = batch["mask"][:, None]
+        bumps = functional.adaptive_avg_pool2d(mask / 255, (height, width))
+        if not self.sparse:
+            return bumps
+        unknown = functional.adaptive_max_pool2d((mask == UNKNOWN).float(), (height, width))
+        return bumps.masked_fill(unknown > 0, -1)
+
+    def loss_of(self, logits: Tensor, targets: Tensor) -> Tensor:
+        # The right answer is put in the network's place, so that any loss passes over those.
+        return super().loss_of(logits.masked_fill(targets < 0, SURELY_EMPTY), targets.clamp(min=0))

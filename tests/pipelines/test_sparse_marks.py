@@ -8,7 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from lightning import Trainer
 
+from cervai import save_fitted
+from cervai.data import TileDataModule
 from cervai.data.loading.tiles import UNKNOWN, sparse_bumps
 from cervai.data.sparse_marks import marking_of
 from cervai.data.table import SampleTable
@@ -149,3 +152,15 @@ def test_a_saved_finder_is_copied_rescaled_and_kept_from_its_own_fields(
     assert metrics["screening"]["finding_precision"]["value"] is not None
     again = [*BRIEF, "--finder.marks", "complete", "--data.microns", 0.6]
     refused(pipeline("screening", fields / "few.csv", out, *again), "different finished run")
+
+
+def test_a_finder_fitted_alone_knows_sparse_marks_and_serves_a_run(fields, tmp_path):
+    data = TileDataModule(fields / "few.csv", size=64, cache=tmp_path / "cache")
+    task = FindingTask(torch.nn.Conv2d(3, 1, 3, padding=1))
+    Trainer(fast_dev_run=True).fit(task, data)
+    assert task.sparse
+    model = save_fitted(task, data, tmp_path / "fitted")
+    assert "finding_recall" in load_model(model).info.validation
+    reuse = ["--finder.model", model, "--split", tmp_path / "fitted/split.csv", *BRIEF]
+    assert pipeline("screening", fields / "few.csv", tmp_path / "run", *reuse) == 0
+    assert load_model(tmp_path / "run").finder.threshold == load_model(model).finder.threshold

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self, get_args
 
+import pandas as pd
 import torch
 from lightning import LightningDataModule, Trainer
 from lightning.pytorch.trainer.states import TrainerStatus
@@ -23,6 +24,7 @@ from cervai.data.loading.tiles import cache_tiles
 from cervai.data.options import DataOptions
 from cervai.data.readers import cric, herlev, mendeley, mobileodt, read_table, sipakmed
 from cervai.data.readers.common import Reader
+from cervai.data.sparse_marks import has_sparse_marks
 from cervai.data.splits import Split, make_split, read_split
 from cervai.data.survey import Survey, survey
 from cervai.data.table import SampleTable
@@ -300,13 +302,20 @@ class TileDataModule(AnyDataModule):
         super().__init__(path, size, **more)
         self.zoom = zoom
 
+    @cached_property
+    def sparse(self) -> bool:
+        """Whether the training and validation fields leave most nuclei unmarked."""
+        train, val = (self.split.part(self.split.folds[0], role) for role in ("train", "val"))
+        both = train.with_rows(pd.concat([train.rows, val.rows]))
+        return has_sparse_marks(both, self.zoom, "training and validation fields")
+
     def _cached(self, rows: SampleTable) -> ArrayCache:
         if not rows.marked:
             raise InputError(
-                "The finder needs fields in which every cell is marked as a point, to train, "
+                "The finder needs fields whose cells are marked as points, to train, "
                 f"validate and test on. {rows.root} has too few. Mark or confirm more fields."
             )
-        return cache_tiles(self.store, rows.fully_marked(), self.zoom, self.size)
+        return cache_tiles(self.store, rows.fully_marked(), self.zoom, self.size, self.sparse)
 
 
 class HerlevDataModule(AnyDataModule):
