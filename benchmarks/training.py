@@ -18,8 +18,8 @@ from benchmarks.turns import Turn, race, show
 from cervai import hardware
 from cervai.config.recipes import load_settings
 from cervai.console import console
+from cervai.data.loading.base import BaseDataModule
 from cervai.data.loading.cache import cache_cells
-from cervai.data.loading.datamodules import BaseDataModule
 from cervai.data.readers import read_table
 from cervai.data.survey import survey
 from cervai.data.table import SampleTable

@@ -10,7 +10,7 @@ from torch import nn
 
 from cervai.components import Component, users_code
 from cervai.config.settings import ClassifierSettings, Settings
-from cervai.data.loading.datamodules import require_enough
+from cervai.data.loading.base import require_enough
 from cervai.errors import InputError
 from cervai.models.registry import preprocessing_of
 from cervai.pipelines.generation import feature_network

@@ -14,8 +14,8 @@ from scipy import ndimage
 from cervai import hardware
 from cervai.components import Component
 from cervai.config.settings import GANSettings
+from cervai.data.loading.base import BaseDataModule
 from cervai.data.loading.cache import ArrayCache, Sample, write_samples
-from cervai.data.loading.datamodules import BaseDataModule
 from cervai.errors import InputError
 from cervai.evaluation.generation import frechet_distance, kernel_distance, nearness_to_training
 from cervai.imaging import signatures

@@ -16,6 +16,7 @@ from cervai.config.settings import (
     Supervised,
 )
 from cervai.console import say
+from cervai.data.loading.base import BaseDataModule
 from cervai.data.loading.cache import (
     ArrayCache,
     DiskArray,
@@ -24,7 +25,6 @@ from cervai.data.loading.cache import (
     content_key,
     write_rows,
 )
-from cervai.data.loading.datamodules import BaseDataModule
 from cervai.data.loading.tiles import cache_tiles
 from cervai.data.table import SampleTable
 from cervai.files import read_json, write_json

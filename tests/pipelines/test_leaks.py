@@ -7,7 +7,8 @@ import pytest
 
 from cervai.config.recipes import load_settings
 from cervai.data.demo import write_demo
-from cervai.data.loading.datamodules import AnyDataModule, BaseDataModule
+from cervai.data.loading.base import BaseDataModule
+from cervai.data.loading.datamodules import AnyDataModule
 from cervai.imaging.masks import read_codes
 from cervai.pipelines import kind_of
 from cervai.pipelines.preparation import prepare
