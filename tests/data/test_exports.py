@@ -80,6 +80,13 @@ LAYOUTS = {
     },
     "Label Studio's COCO": {"images/a.png": None, "result.json": coco("..\\..\\upload\\4\\a.png")},
     "COCO with folders": {"x/p1/a.png": None, "labels.json": coco("/home/me/p1/A.PNG")},
+    "Label Studio's local files": {
+        "images/a 1.png": None,
+        "result.json": coco("/data/local-files/?d=day%201%2Fa%201.png"),
+    },
+    "COCO with addresses": {"a 1.png": None, "all.json": coco("s3://lab/a%201.png?v=2")},
+    "YOLO named like a list": {"test1.png": None, "test1.txt": YOLO, "classes.txt": NAMES},
+    "doubled line ends": {"a.png": None, "a.txt": YOLO, "classes.txt": "NILM\r\r\nHSIL\r\r\n\n"},
     "YOLO": {"images/a.png": None, "labels/a.txt": YOLO, "data.yaml": "names: {1: HSIL, 0: NILM}"},
     "Label Studio's YOLO": {
         "images/a.png": None,
@@ -171,6 +178,9 @@ def test_augmented_copies_never_straddle_a_split(tmp_path):
             },
             (4, 6, 8, 12),
         ),
+        ({"bbox": [8, 12, -4, -6]}, (4, 6, 8, 12)),
+        ({"bbox": [4, 6, 4, 6], "segmentation": [[0] * 6]}, (4, 6, 8, 12)),
+        ({"segmentation": [square(20, 30)]}, (10, 20, 30, 40)),
         ({"keypoints": [6, 9, 2]}, (6, 9, 6, 9)),
     ],
 )
@@ -256,6 +266,66 @@ def test_yolo_names_empty_lone_and_predicted_files(tmp_path):
         assert words in errors(table)
 
 
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"p2/b.png": None, "all.json": coco("p1/a.png", "p2/b.png")},
+        {"p1/images/b.png": None, "all.json": coco("p1/images/a.png", "p1/images/b.png")},
+        {"p1/b.png": None, "annotations/instances_p1.json": coco("a.png", "b.png")},
+        {"p2/b.png": None, "p2/b.json": LABELME, "p1/a.json": LABELME | {"imagePath": "a.png"}},
+    ],
+)
+def test_a_missing_image_is_not_its_namesake(tmp_path, files):
+    table = read_table(put(tmp_path, files | {"p2/images/a.png": None}))
+    assert cells_of(table.rows) == CELLS and table.rows["image"].str.endswith("b.png").all()
+
+
+@pytest.mark.parametrize(
+    ("folders", "given", "roles"),
+    [
+        (("train/pap_test", "val/pap_test"), "", ["train", "val"]),
+        (("A", "B"), "train: [../images/B/]\nval: images/A\ntest:\n", ["val", "train"]),
+        (("A", "B"), "train: images/A\nval: images/A\n", []),
+    ],
+)
+def test_the_split_is_the_one_that_was_meant(tmp_path, folders, given, roles):
+    for name in folders:
+        put(tmp_path, {f"images/{name}/a.png": None, f"labels/{name}/a.txt": YOLO})
+    rows = read_table(put(tmp_path, {"data.yaml": given + "names: [NILM, HSIL]"})).rows
+    assert list(rows.get("role", []))[::2] == roles
+
+
+def test_a_cell_at_the_edge_is_marked_in_the_image(tmp_path):
+    boxes = [[-30, 20, 40, 20], [381, 20, 60, 20], [WIDTH, HEIGHT, 0, 0], [0, 0, 0, 0]]
+    document = coco("a.png", annotations=[{"bbox": box} for box in boxes])
+    table = read_table(put(tmp_path, {"a.png": None, "a.json": document}))
+    assert cells_of(table.rows) == [(5, 30, "HSIL"), (390, 30, "HSIL"), (399, 299, "HSIL")]
+    assert len(list(table.images())) == 3 and "no bbox" in errors(table)
+
+
+def test_upright_shapes_contradict_a_stored_size(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    save(tmp_path / "a.jpg", GLASS, exif=exif)
+    put(tmp_path, {"a.json": coco("a.jpg", annotations=[{"bbox": [50, 350, 20, 20]}])})
+    with pytest.raises(InputError, match="states 400×300"):
+        read_table(tmp_path)
+
+
+def test_stray_files_are_listed_and_windows_text_is_read(tmp_path):
+    strays = {
+        "scan.json": {"images": [{"name": "a.png", "focus": 3}]},
+        "captions.json": coco("a.png") | {"annotations": [{"image_id": 0, "caption": "pale"}]},
+    }
+    put(tmp_path, strays | {"a.png": None, "b.png": None, "b.txt": YOLO})
+    (tmp_path / "all.json").write_text(json.dumps(coco("a.png")), "utf-16")
+    (tmp_path / "classes.txt").write_text(NAMES, "utf-16")
+    (tmp_path / "lens.yaml").write_text("pixel: 0.25 µm", "cp1252")
+    table = read_table(tmp_path)
+    assert sorted(cells_of(table.rows)) == sorted(2 * CELLS)
+    assert {entry.image for entry in table.left_out} == {*strays, "lens.yaml"}
+
+
 one_box = partial(coco, "a.png")
 
 
@@ -277,6 +347,8 @@ one_box = partial(coco, "a.png")
         ({"a.json": coco("b.png"), "p/b.png": None, "q/b.png": None}, "fits both"),
         ({"a.json": polygons(("SCC", 60, 200)), "b.json": one_box()}, "mark different cells"),
         ({"a.json": polygons(("SCC", 60, 200), ("NILM", 61, 200))}, "two classes"),
+        ({"a.json": coco("p/a.png", "q/a.png")}, "both p/a.png and q/a.png fit a.png"),
+        ({"a.txt": YOLO, "classes.txt": "NILM\n\nLSIL\nHSIL"}, "line 2 is empty"),
         ({"a.txt": YOLO}, "nothing names its YOLO class 1"),
         ({"a.txt": YOLO, "classes.txt": NAMES, "a.yaml": "names: [HSIL, NILM]"}, "NILM in a.yaml"),
         ({"a.txt": YOLO + "1 60 200 20 20", "classes.txt": NAMES}, "in fractions"),

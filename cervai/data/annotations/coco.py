@@ -1,5 +1,6 @@
 """COCO JSON: one file that lists images, categories and annotations."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -13,8 +14,10 @@ from cervai.data.annotations.drawings import (
     Export,
     ImageIndex,
     confidence_of,
+    folders_in,
     json_in,
     parsing,
+    path_in,
     role_in,
     stated_size,
 )
@@ -31,10 +34,16 @@ def read(images: Sequence[PurePosixPath], folder: Path, files: Sequence[PurePosi
     for file in files:
         with parsing("it is not readable COCO JSON", "Export it again.", folder / file):
             document = json_in(folder / file)
-            # A bare list holds a model's results, and Label Studio's notes only the classes.
-            if isinstance(document, dict) and document.keys() & {"images", "annotations"}:
+            if _marks_objects(document):
                 _add_file(export, document, index, folder, file)
     return export
+
+
+def _marks_objects(document: Any) -> bool:
+    """Not a model's bare list of results, Label Studio's notes of the classes, or captions."""
+    if not isinstance(document, dict) or not document.keys() & {"images", "annotations"}:
+        return False
+    return not any("caption" in entry for entry in document.get("annotations", [])[:1])
 
 
 def _add_file(
@@ -43,9 +52,17 @@ def _add_file(
     path, role = folder / file, role_in(file.parts)
     listed = _by_id(document["images"], "images")
     export.files.add(path)
+    written = {key: folders_in(path_in(entry["file_name"])) for key, entry in listed.items()}
+    named = {name for folders in written.values() for name in folders}
+    first_keys: dict[str, str] = {}
     for key, marks in _marks_by_image(document, listed).items():
         entry = listed[key]
-        if image := _image_of(entry["file_name"], index, file):
+        if image := _image_of(entry["file_name"], index, file, named):
+            if written[first := first_keys.setdefault(image, key)] != written[key]:
+                raise InputError(
+                    f"both {listed[first]['file_name']} and {entry['file_name']} fit {image}. "
+                    "Put the images in those folders."
+                )
             size = stated_size(entry.get("width"), entry.get("height"))
             export.drawings.append(Drawing(path, image, marks, size, role))
         else:
@@ -61,10 +78,12 @@ def _by_id(entries: list[Entry], what: str) -> dict[str, Entry]:
     return found
 
 
-def _image_of(name: str, index: ImageIndex, file: PurePosixPath) -> str | None:
-    found = index.find(name, file)
-    if len(found) > 1:  # The images of `instances_day1.json` are in a folder `day1`.
-        subset = file.stem.removeprefix("instances_")
+def _image_of(name: str, index: ImageIndex, file: PurePosixPath, named: set[str]) -> str | None:
+    # The images of `instances_day1.json` are in a folder `day1`, if there is one.
+    subset = file.stem.removeprefix("instances_")
+    is_in_subset = subset != file.stem and not re.search(r"[/\\]", name)
+    found = index.find(f"{subset}/{name}" if is_in_subset else name, file, named)
+    if len(found) > 1:
         found = (
             [image for image in found if subset in image.split("/")[:-1]]
             or [image for image in found if role_in(image.split("/")[:-1]) == role_in(file.parts)]
@@ -79,6 +98,7 @@ def _image_of(name: str, index: ImageIndex, file: PurePosixPath) -> str | None:
 
 def _marks_by_image(document: Entry, listed: dict[str, Entry]) -> dict[str, Marks]:
     categories = _by_id(document.get("categories", []), "categories")
+    categories.setdefault("None", {"name": ""})  # A shape without a class.
     marks = {key: Marks() for key in listed}
     for entry in document.get("annotations", []):
         for key, known in (("image_id", listed), ("category_id", categories)):
@@ -101,15 +121,14 @@ def _shape(entry: Entry, label: str) -> Shape | None:
     # CVAT, which adds attributes, calls every painted mask a crowd.
     is_crowd = entry.get("iscrowd") in (1, "1") and "attributes" not in entry
     outline, keypoints = _outline(entry.get("segmentation")), entry.get("keypoints") or []
-    if outline:
+    if outline and (outline.convex_hull.area or not entry.get("bbox")):
         return Shape(label, outline, "several" if is_crowd else "one")
     if len(keypoints) == 3 and keypoints[2]:
         return Shape(label, outline_through(keypoints[:2]))
-    if not entry.get("bbox"):
+    if not any(entry.get("bbox") or []):  # Four zeros stand for no box.
         return None
     left, top, width, height = map(float, entry["bbox"])
-    if min(width, height) < 0:
-        raise ValueError("a bbox has a negative size")
+    # A box that was dragged up or to the left has a negative size.
     box = shapely.box(left, top, left + width, top + height)
     if not box.area:
         return Shape(label, shapely.Point(left + width / 2, top + height / 2))
@@ -122,7 +141,9 @@ def _outline(segmentation: Any) -> shapely.Geometry | None:
     if isinstance(segmentation, dict):
         return _traced(segmentation)
     rings = segmentation if isinstance(segmentation[0], list) else [segmentation]
-    return shapely.GeometryCollection([outline_through(ring) for ring in rings if len(ring) > 4])
+    return shapely.GeometryCollection(
+        [outline_through(ring) for ring in rings if np.size(ring) > 4]
+    )
 
 
 def _traced(encoded: Entry) -> shapely.Geometry | None:

@@ -4,11 +4,12 @@ import json
 import re
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath, PurePosixPath
 from typing import Any
+from urllib.parse import unquote
 
 import shapely
 
@@ -23,6 +24,8 @@ from cervai.errors import InputError
 BYTE_LIMIT = 256 * 10**6
 # The size of a drawing whose places are fractions of its image's.
 FRACTIONS = (1, 1)
+# An examination's name, which says nothing about a split.
+_EXAMINATION = re.compile(r"(pap|papanicolaou|smear|hpv|lbc|thinprep|cytology)[ _-]test(ing)?")
 
 
 @dataclass(frozen=True)
@@ -93,10 +96,26 @@ def confidence_of(entry: dict[str, Any]) -> float | None:
 def role_in(names: Iterable[str]) -> str:
     """The role that the last of such names as `train2017` and `obj_valid_data` gives."""
     for name in reversed(list(names)):
-        roles = {ROLES[word] for word in re.findall("[a-z]+", name.lower()) if word in ROLES}
+        words = re.findall("[a-z]+", _EXAMINATION.sub(" ", name.lower()))
+        roles = {ROLES[word] for word in words if word in ROLES}
         if len(roles) == 1:
             return roles.pop()
     return ""
+
+
+def path_in(written: str) -> PurePosixPath:
+    """The folded path in what a tool wrote, which for Label Studio may be a web address."""
+    if "?d=" in written:
+        written = unquote(written.partition("?d=")[2])
+    elif "://" in written:
+        written = unquote(written.partition("?")[0])
+    return PurePosixPath(folded(written).replace("\\", "/"))
+
+
+def folders_in(path: PurePath) -> list[str]:
+    """The folded names of its folders that may say whose it is."""
+    names = map(folded, path.parts[:-1])
+    return [name for name in names if name not in IMAGE_FOLDERS and name not in ("/", "..")]
 
 
 class ImageIndex:
@@ -106,28 +125,40 @@ class ImageIndex:
         self._by_ending: dict[tuple[str, tuple[str, ...]], list[str]] = defaultdict(list)
         self._folders: set[str] = set()
         self._names: set[str] = set()
+        self._above: dict[str, set[str]] = {}
         for image in images:
             parts = tuple(map(folded, image.parts))
-            self._names.update(set(parts[:-1]) - IMAGE_FOLDERS)
+            self._above[str(image)] = set(folders_in(image))
+            self._names |= self._above[str(image)]
             for depth in range(len(parts)):
                 folder = "/".join(parts[:depth])
                 self._folders.add(folder)
                 for start in range(depth, len(parts)):
                     self._by_ending[folder, parts[start:]].append(str(image))
 
-    def find(self, written: str, file: PurePosixPath) -> list[str]:
-        """The images that fit best, in the closest folder around `file` that has any."""
+    def find(self, written: str, file: PurePosixPath, named: Set[str] = frozenset()) -> list[str]:
+        """The images that fit best, in the closest folder around `file` that has any.
+
+        An image that is missing from one patient's folder is not its namesake in another's. So
+        the folders that other annotations have `named` only hold the images that name them too.
+        """
         around = (folded("/".join(parent.parts)) for parent in file.parents)
         folder = next((name for name in around if name in self._folders), "")
-        path = PurePosixPath(folded(written).replace("\\", "/"))
+        path = path_in(written)
+        own = {*folders_in(path), *folders_in(file)}
         if ".." in path.parts:
             folder = "/".join(folder.split("/")[: -path.parts.count("..")])
         for start in range(len(path.parts)):
             ending = path.parts[start:]
             if found := self._by_ending.get((folder, ending)):
                 beside = str(PurePosixPath(folder, *ending))
-                return [image for image in found if folded(image) == beside] or found
-            # An image that is missing from one patient's folder is not its namesake in another's.
-            if len(ending) == 2 and ending[0] in self._names:
-                break
+                found = [image for image in found if folded(image) == beside] or found
+                # The nearest folder that did not fit must be in the image's path, if it is here.
+                dropped = folders_in(PurePosixPath(*path.parts[: start + 1]))[-1:]
+                needed = self._names.intersection(dropped)
+                return [
+                    image
+                    for image in found
+                    if needed <= self._above[image] and named.isdisjoint(self._above[image] - own)
+                ]
         return []

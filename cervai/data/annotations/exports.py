@@ -10,14 +10,18 @@ import numpy as np
 import shapely
 
 from cervai.data.annotations import coco, labelme, yolo
+from cervai.data.annotations.detections import areas_of
 from cervai.data.annotations.drawings import FRACTIONS, Drawing, Export
 from cervai.data.annotations.formats import COCO, LABELME, YOLO, Format, format_of
+from cervai.data.annotations.shapes import Shape
 from cervai.errors import InputError
 from cervai.imaging.formats.opening import open_scenes
 from cervai.imaging.orientation import Orientation
 
 # A resized image keeps its proportions this closely, and shapes pass its edge by no more.
 TOLERANCE = 0.02
+# A click on an image's edge lies within so many pixels of its last one.
+EDGE = 2
 
 
 def find_exports(
@@ -62,15 +66,39 @@ def fitted(drawing: Drawing, frame: Orientation) -> Drawing:
     if stated is None or stated == upright or not drawing.marks.shapes:
         marks = drawing.marks
     elif stated == frame.size:
+        if not _fits(reach, stated) and _fits(reach, upright):
+            raise InputError(other_size(drawing, frame))
         marks = drawing.marks.moved(frame.to_upright)
     else:
         factors = np.divide(upright, stated)
         in_proportion = math.isclose(*factors, rel_tol=TOLERANCE)
-        fits = (reach <= np.multiply(stated, 1 + TOLERANCE)).all()
-        if stated != FRACTIONS and not (in_proportion and fits):
+        if stated != FRACTIONS and not (in_proportion and _fits(reach, stated)):
             raise InputError(other_size(drawing, frame))
         marks = drawing.marks.moved(lambda places: places * factors)
-    return replace(drawing, marks=marks, size=upright)
+    pixels = shapely.box(0, 0, upright[0] - 1, upright[1] - 1)
+    are_inside = shapely.covers(pixels, [None, *(each.geometry for each in marks.shapes)])[1:]
+    shapes = [
+        shape if is_inside else _seen_part(shape, pixels)
+        for shape, is_inside in zip(marks.shapes, are_inside, strict=True)
+    ]
+    return replace(drawing, marks=replace(marks, shapes=shapes), size=upright)
+
+
+def _fits(reach: np.ndarray, size: tuple[float, float]) -> bool:
+    return bool((reach <= np.multiply(size, 1 + TOLERANCE)).all())
+
+
+def _seen_part(shape: Shape, pixels: shapely.Polygon) -> Shape:
+    """A cell that the edge cuts off is marked in the image. One far outside is refused later."""
+    if pixels.covers(shapely.Point(shape.mark)):
+        return shape
+    if seen := areas_of(shape.geometry.intersection(pixels)):
+        return replace(shape, geometry=seen)
+    gap = shapely.shortest_line(pixels, shape.geometry)
+    if gap.length > EDGE:
+        return shape
+    x, y = gap.coords[0]
+    return replace(shape, geometry=shapely.Point(x, y), point=(x, y))
 
 
 def other_size(drawing: Drawing, frame: Orientation) -> str:

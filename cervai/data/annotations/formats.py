@@ -1,5 +1,6 @@
 """Annotation formats, known by their content. Those that are not read are named."""
 
+import codecs
 import gzip
 import re
 import zipfile
@@ -48,7 +49,8 @@ LABELME = Format(
 COCO = Format(
     "COCO annotations",
     (".json",),
-    rb'"(category_id|iscrowd)"\s*:|"(images|categories)"\s*:\s*\[\s*\{',
+    rb'"(category_id|iscrowd)"\s*:|"categories"\s*:\s*\[\s*\{'
+    rb'|(?s:"images"\s*:\s*\[\s*\{.{0,2000}?"file_name")',
     _WITH_IMAGES,
     is_read=True,
 )
@@ -134,7 +136,9 @@ def head_of(path: Path) -> bytes:
         if path.suffix.lower() == ".zip":
             with zipfile.ZipFile(path) as archive:
                 return "\n".join(archive.namelist()).encode(errors="replace")
-        return first_bytes(path, HEAD_BYTES)
+        head = first_bytes(path, HEAD_BYTES)
+        is_wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return head.decode("utf-16", "replace").encode() if is_wide else head
     except (OSError, EOFError, ValueError, NotImplementedError, zlib.error, zipfile.BadZipFile):
         return b""
 

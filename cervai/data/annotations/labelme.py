@@ -12,6 +12,7 @@ from cervai.data.annotations.drawings import (
     Export,
     ImageIndex,
     confidence_of,
+    folders_in,
     json_in,
     parsing,
     stated_size,
@@ -28,12 +29,13 @@ def read(images: Sequence[PurePosixPath], folder: Path, files: Sequence[PurePosi
     paired = pair_by_name(images, folder, {file: file.stem for file in files}).files
     owners = {path: image for (image, _), paths in paired.items() for path in paths}
     export, index = Export(NAME), ImageIndex(images if len(owners) < len(files) else ())
+    named = {name for file in files for name in folders_in(file)}
     for file in files:
         path = folder / file
         with parsing(*_UNREADABLE, path):
             document = json_in(path)
             written = document.get("imagePath") or ""
-            found = [owners[path]] if path in owners else index.find(written, file)
+            found = [owners[path]] if path in owners else index.find(written, file, named)
             if len(found) == 1:
                 export.drawings.append(_drawing(path, found[0], document))
     return export

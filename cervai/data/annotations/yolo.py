@@ -2,10 +2,11 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import shapely
 import yaml
@@ -16,11 +17,15 @@ from cervai.data.annotations.drawings import (
     Export,
     ImageIndex,
     content_of,
+    folders_in,
     parsing,
+    path_in,
     role_in,
 )
+from cervai.data.annotations.formats import YOLO, format_of
 from cervai.data.annotations.shapes import Marks, Shape, outline_through
 from cervai.data.annotations.sidecars import pair_by_name
+from cervai.data.sheets import ROLES, read_text
 from cervai.errors import InputError
 
 _CLASS_LIST = re.compile(r"(?i)_?classes\.txt|labels\.txt|.*\.(names|labels|ya?ml)")
@@ -38,28 +43,36 @@ class _Classes:
     file: PurePosixPath
     names: dict[int, str]
     has_keypoints: bool = False
+    # The names of the folders that data.yaml gives, each with its role.
+    roles: list[tuple[str, str]] = field(default_factory=list)
 
 
 def read(images: Sequence[PurePosixPath], folder: Path, files: Sequence[PurePosixPath]) -> Export:
     export = Export("YOLO")
     lists = [found for f in files if _CLASS_LIST.fullmatch(f.name) and (found := _list(folder, f))]
-    splits = [file for file in files if _SPLIT_LIST.fullmatch(file.name)]
+    # `test1.txt` may also be the labels of `test1.jpg`.
+    splits = [f for f in files if _SPLIT_LIST.fullmatch(f.name) and format_of(folder / f) != YOLO]
     others = {*splits, *(each.file for each in lists)}
     labels = {f: f.stem for f in files if f.suffix.lower() == ".txt" and f not in others}
     paired = pair_by_name(images, folder, labels).unambiguous()
     if not paired:
         return export
     roles = _listed_roles(images, folder, splits)
+    folder_roles = _folder_roles(lists)
+    lists_in: dict[Path, list[_Classes]] = defaultdict(list)
+    for each in lists:
+        lists_in[folder / each.file.parent].append(each)
 
     @cache
     def lists_for(parent: Path) -> list[_Classes]:
-        return [each for each in lists if parent.is_relative_to(folder / each.file.parent)] or lists
+        return [each for above in (parent, *parent.parents) for each in lists_in[above]] or lists
 
     for (image, _), paths in paired.items():
         for path in paths:
             with parsing("it is not readable as YOLO labels", _LINE, path):
                 marks = _marks(path, lists_for(path.parent))
-            for role in sorted(roles[image]) or [role_in(path.relative_to(folder).parent.parts)]:
+            above = [folder_roles.get(name, name) for name in folders_in(path.relative_to(folder))]
+            for role in sorted(roles[image]) or [role_in(above)]:
                 export.drawings.append(Drawing(path, image, marks, FRACTIONS, role))
     others.update(file for file in files if _BY_PRODUCT.fullmatch(file.name))
     export.files.update(folder / file for file in others)
@@ -72,11 +85,12 @@ def _text(path: Path) -> str:
 
 def _list(folder: Path, file: PurePosixPath) -> _Classes | None:
     with parsing("it is no list of classes", "Mend it, or move it away.", folder / file):
-        text = _text(folder / file)
-        if file.suffix.lower() not in (".yaml", ".yml"):
-            return _Classes(file, dict(enumerate(map(str.strip, text.splitlines()))))
-        if not re.search(r"""(?m)^["']?names["']?\s*:""", text):
+        is_yaml, content = file.suffix.lower() in (".yaml", ".yml"), content_of(folder / file)
+        if is_yaml and not re.search(rb"""(?m)^(\xef\xbb\xbf)?["']?names["']?\s*:""", content):
             return None
+        text = read_text(folder / file)
+        if not is_yaml:
+            return _Classes(file, _numbered(text))
         try:  # This loader leaves every name as text, such as `007` and `no`.
             settings = yaml.load(text, yaml.BaseLoader)
         except yaml.YAMLError as error:
@@ -85,7 +99,35 @@ def _list(folder: Path, file: PurePosixPath) -> _Classes | None:
         if isinstance(names, str):  # The path of a list, which is read for itself.
             return None
         pairs = names.items() if isinstance(names, dict) else enumerate(names)
-        return _Classes(file, {int(n): name.strip() for n, name in pairs}, "kpt_shape" in settings)
+        numbered = {int(n): name.strip() for n, name in pairs}
+        return _Classes(file, numbered, "kpt_shape" in settings, list(_given_folders(settings)))
+
+
+def _numbered(text: str) -> dict[int, str]:
+    names = [line.strip() for line in re.split(r"\r*\n|\r", text.rstrip())]
+    if any(names) and not all(names):
+        raise InputError(
+            f"its line {names.index('') + 1} is empty. Some tools count that as a class and "
+            "others do not. Delete the line, or name its class."
+        )
+    return dict(enumerate(names))
+
+
+def _given_folders(settings: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """`laba` and `train` for `train: ../labA/images`."""
+    for key in settings.keys() & ROLES.keys():
+        paths = settings[key]
+        for written in [paths] if isinstance(paths, str) else paths:
+            for name in folders_in(path_in(written) / "*")[-1:]:
+                yield name, ROLES[key]
+
+
+def _folder_roles(lists: list[_Classes]) -> dict[str, str]:
+    """A folder that is given for training and validation alike is no part of a split."""
+    roles: dict[str, set[str]] = defaultdict(set)
+    for name, role in (pair for each in lists for pair in each.roles):
+        roles[name].add(role)
+    return {name: own.pop() for name, own in roles.items() if len(own) == 1}
 
 
 def _listed_roles(
