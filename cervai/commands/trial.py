@@ -99,7 +99,7 @@ def _read(
     source = AnyDataModule(
         path, options=options.model_copy(update={"crop": info.crop or options.crop})
     )
-    table, classes = _matched(model, pipeline.labelled(source.read()), options)
+    table, classes = _matched(model, pipeline.read(source), options)
     if crop_given and not table.crop:
         raise InputError(f"data.crop does nothing, as {path} marks no points. Leave it out.")
     if not (masks := pipeline.reads_masks(table)):

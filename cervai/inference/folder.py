@@ -23,8 +23,9 @@ from cervai.inference.calibration import Calibration, Scaling
 from cervai.inference.finding import Finder, LearnedFinder, ThresholdFinder
 from cervai.inference.masking import Masker
 from cervai.inference.model import Model, ModelInfo
+from cervai.inference.outlining import Outliner
 from cervai.inference.probe import probe, require_unchanged
-from cervai.inference.single_networks import FinderModel, MaskModel
+from cervai.inference.single_networks import FinderModel, MaskModel, OutlineModel
 from cervai.integrity import is_readable
 from cervai.models.saved import Kind, build_network, is_pickled
 from cervai.store import key_of
@@ -53,12 +54,17 @@ def load_weights(network: nn.Module, path: Path) -> Any:
     return network.eval().to(hardware.device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
+def _masker_of(model: Model) -> Masker | None:
+    """A model has at most one segmenter."""
+    return model.outliner.masker if model.outliner else model.masker or model.lesion_masker
+
+
 def networks(model: Model) -> dict[str, tuple[Any, int]]:
     """Each network and the side of its input, under the name of its file."""
     found: dict[str, tuple[Any, int]] = {
         f"classifier-{i}": (net, net.spec["size"]) for i, net in enumerate(model.classifiers)
     }
-    if masker := model.masker or model.lesion_masker:
+    if masker := _masker_of(model):
         found["segmenter"] = masker.network, masker.size
     if isinstance(model.finder, LearnedFinder):
         found["finder"] = model.finder.network, FINDER_SAMPLE
@@ -108,8 +114,9 @@ def _files(saved: dict[str, Any], present: Container[str]) -> list[str]:
 def describe(model: Model, folder: Path, runtime: Runtime) -> str:
     """Write all of a model folder but its networks, and return the model's identity."""
     segmenter = None
-    if masker := model.masker or model.lesion_masker:
+    if masker := _masker_of(model):
         segmenter = {"spec": masker.network.spec, "size": masker.size, "turns": masker.turns}
+        segmenter |= {"window": model.outliner.window} if model.outliner else {}
     finder: dict[str, Any] | None = {"method": "thresholds"} if model.finder else None
     if isinstance(model.finder, LearnedFinder):
         finder = {"method": "learned", **vars(model.finder), "network": model.finder.network.spec}
@@ -241,5 +248,8 @@ def _assembled(saved: dict[str, Any], folder: Path, trust: Collection[str]) -> M
     calibration = _calibration(saved, folder, info)
     if info.lesions:
         return Model(info, members, calibration, lesion_masker=masker, folder=folder)
+    if masker and (window := saved["segmenter"].get("window")):
+        parts: Any = {"finder": finder, "folder": folder, "outliner": Outliner(masker, window)}
+        return (Model if members else OutlineModel)(info, members, calibration, **parts)
     kind = Model if members else MaskModel if masker else FinderModel
     return kind(info, members, calibration, masker, finder, folder=folder)

@@ -31,6 +31,7 @@ from cervai.inference.finding import Finder
 from cervai.inference.framing import classifier_input
 from cervai.inference.masking import Masker, in_batches
 from cervai.inference.optics import Optics
+from cervai.inference.outlining import Outliner
 from cervai.inference.samples import SampleReader
 from cervai.models.classifier import majority_vote
 from cervai.models.registry import preprocessing_of
@@ -95,7 +96,10 @@ class Prediction:
 
 @dataclass(frozen=True, repr=False)
 class Model:
-    """A trained model, as `cervai.load` gives it. `masker` outlines cells; `folder` is its own."""
+    """A trained model, as `cervai.load` gives it. `folder` is its own.
+
+    `masker` outlines cropped cells, and `outliner` those that the finder finds in a field.
+    """
 
     info: ModelInfo
     classifiers: Sequence[Any]
@@ -104,6 +108,7 @@ class Model:
     finder: Finder | None = None
     lesion_masker: Masker | None = None
     folder: Path = Path()
+    outliner: Outliner | None = None
 
     def __repr__(self) -> str:
         return f"Model({self.info.variant}, classes={self.classes})"

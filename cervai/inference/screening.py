@@ -16,6 +16,7 @@ from cervai.imaging.views import filled_outside
 from cervai.inference.abstention import DISPUTED, SHIFTED, UNLIKE
 from cervai.inference.finding import TILE, Cell
 from cervai.inference.model import Model
+from cervai.inference.outlining import measurement_columns
 
 SUMMARY = ("cells", "score", "abnormal", "flagged", "review", "status")
 CLEAR = "no abnormal cell found"
@@ -34,16 +35,30 @@ def picture_of(scan: Scan, scale: float, x: int, y: int, side: int) -> np.ndarra
     return filled_outside(crop_of(scan, scale, x, y, side), x, y, scan.scaled_size(scale))
 
 
-def _graded(model: Model, scan: Scan, scale: float, cells: list[Cell]) -> list[Record]:
-    crop = model.info.crop
-    assert crop, "a model with a finder grades crops"
-    crops = (crop_of(scan, scale, cell.x, cell.y, cell.side or crop) for cell in cells)
-    records = model.table(model.run(crops)).to_dict("records")
+def _described(
+    model: Model, scan: Scan, scale: float, cells: list[Cell], microns: float | None
+) -> list[Record]:
+    records: list[Any] = [{} for _ in cells]
+    if model.classifiers:
+        crop = model.info.crop
+        assert crop, "a model with a finder grades crops"
+        crops = (crop_of(scan, scale, cell.x, cell.y, cell.side or crop) for cell in cells)
+        records = model.table(model.run(crops)).to_dict("records")
     for cell, record in zip(cells, records, strict=True):
         x, y = (int((place + 0.5) / scale) for place in (cell.x, cell.y))
         outline = None if cell.outline is None else (cell.outline / scale).round(1).tolist()
         record.update(x=x, y=y, p_cell=cell.confidence, outline=outline)
+    if model.outliner:
+        outlined = model.outliner.describe(scan, scale, cells, microns)
+        records = [record | more for record, more in zip(records, outlined, strict=True)]
     return records
+
+
+def cell_columns(model: Model) -> list[str]:
+    """All but the shapes. Only a model that knows its own microns can be told those of a scan."""
+    graded = model.table([]).columns if model.classifiers else []
+    measured = measurement_columns(bool(model.info.microns)) if model.outliner else []
+    return ["x", "y", *graded, "p_cell", *measured]
 
 
 def _kept(journal: Path) -> Iterator[list[Record]]:
@@ -59,13 +74,21 @@ def _kept(journal: Path) -> Iterator[list[Record]]:
 
 
 def screen_scan(
-    model: Model, scan: Scan, scale: float = 1, tile: int = TILE, journal: Path | None = None
+    model: Model,
+    scan: Scan,
+    scale: float = 1,
+    tile: int = TILE,
+    journal: Path | None = None,
+    microns: float | None = None,
 ) -> pd.DataFrame:
-    """A row for each cell, with `x`, `y` and `outline` in the scan's full-resolution pixels."""
+    """A row for each cell, with `x`, `y`, `outline` and `nucleus` in the scan's own pixels.
+
+    `nucleus` is None for a cell that was not outlined, and `outline` may then be only a marker.
+    """
     finder = model.finder
     assert finder is not None
     tiles = finder.tiles(scan, scale, tile)
-    columns = ["x", "y", *model.table([]), "p_cell", "outline"]
+    columns = [*cell_columns(model), "outline", "nucleus"]
 
     def as_table(records: list[Record]) -> pd.DataFrame:
         for record in records:
@@ -73,6 +96,8 @@ def screen_scan(
                 record["x"],
                 record["y"],
             )
+            nucleus = np.array(record.get("nucleus", ()), np.float32).reshape(-1, 2)
+            record["nucleus"] = nucleus if model.outliner and record["outline"] else None
             record["outline"] = np.array(record["outline"] or circle, np.float32)
         return pd.DataFrame(records, columns=columns)
 
@@ -81,13 +106,15 @@ def screen_scan(
     ]
     with progress_bar() as bar:
         for box in bar.track(tiles[len(done) :], description="Screening"):
-            records = _graded(model, scan, scale, finder.find(scan, scale, box))
+            records = _described(model, scan, scale, finder.find(scan, scale, box), microns)
             if journal:
                 with journal.open("a", encoding="utf-8") as file:
                     file.write(json.dumps(records) + "\n")
             done.append(as_table(records) if records else None)
     parts = [part for part in done if part is not None] or [as_table([])]
     cells = pd.concat(parts).sort_values(["y", "x"], ignore_index=True)
+    if not model.classifiers:
+        return cells
     return model.with_batch_marks(cells).assign(unusual=cells["unusual"])
 
 

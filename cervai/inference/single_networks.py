@@ -1,4 +1,4 @@
-"""Models of one segmenter, or of one cell finder, as `cervai fit` saves them."""
+"""Models without a classifier: a segmenter, a cell finder, or a finder and an outliner."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cervai.errors import InputError
 from cervai.imaging.morphometry import MEASUREMENTS, as_columns, measure
 from cervai.imaging.slides import scan_of
 from cervai.inference.finding import find_all
@@ -51,3 +52,10 @@ class FinderModel(Model):
         x, y = (np.array([x, y]) / np.repeat(reader.scales, counts)).astype(int)
         named = reader.named(np.repeat(reader.places, counts).astype(int))
         return named[["image"]].assign(x=x, y=y, p_cell=confidence)
+
+
+class OutlineModel(Model):
+    """Finds the cells of fields and outlines them. It grades nothing."""
+
+    def run(self, images: Iterable[np.ndarray]) -> Iterator[Prediction]:
+        raise InputError("This model outlines the cells of whole fields. Use `cervai screen`.")

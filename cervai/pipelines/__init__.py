@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 KINDS = {
     **dict.fromkeys(VARIANTS, "cells.CellsPipeline"),
     "screening": "screening.ScreeningPipeline",
+    "outlines": "outlines.OutlinesPipeline",
     "cervigram": "cervigrams.CervigramPipeline",
 }
 # What `cervai fit` makes of a task that is no classifier. These are only scored.

@@ -8,9 +8,12 @@ from typing import Any
 import pandas as pd
 
 from cervai.config.settings import Settings
+from cervai.console import say
 from cervai.data.demo import write_demo
 from cervai.data.labels import require_abnormal
 from cervai.data.loading.cache import content_key
+from cervai.data.loading.datamodules import AnyDataModule
+from cervai.data.splits import Shares, Split, make_split, read_split
 from cervai.data.table import SampleTable
 from cervai.errors import InputError
 from cervai.inference.calibration import Calibration
@@ -42,6 +45,9 @@ class Pipeline:
     def write_demo(self, folder: Path) -> None:
         write_demo(folder)
 
+    def read(self, source: AnyDataModule) -> SampleTable:
+        return self.labelled(source.read())
+
     def labelled(self, table: SampleTable) -> SampleTable:
         """With what this kind knows about the classes."""
         return table
@@ -66,6 +72,18 @@ class Pipeline:
                 "Give the folder that holds all the class folders."
             )
         return table
+
+    def split(self, table: SampleTable) -> Split:
+        settings = self.settings
+        shares = Shares(settings.test_share, settings.val_share)
+        if settings.split is None:
+            return make_split(table, settings.folds, settings.seed, shares)
+        split = read_split(table, settings.split, settings.seed, shares)
+        if settings.folds not in (1, len(split.folds)):
+            raise InputError(f"{settings.split} has {len(split.folds)} folds. Leave out --folds.")
+        for note in split.table.notes[len(table.notes) :]:
+            say(f"  {note}")
+        return split
 
     def check(self, data: RunData) -> RunData:
         """Refuse what would fail only after hours of training, and add what else it needs."""

@@ -40,6 +40,7 @@ def try_networks(
     builders: list[tuple[Callable[[], Any], Any]] = [
         (partial(classification_task, member, table.classes, names, table.abnormal or ()), member)
         for member, names in zip(members, settings.classifier.members, strict=True)
+        if "classifier" in sections
     ]
     if "finder" in sections:
         builders.append((partial(finding_task, settings.finder), settings.finder))

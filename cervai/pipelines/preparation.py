@@ -3,13 +3,8 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from cervai.config.settings import Settings
-from cervai.console import say
 from cervai.data.labels import as_binary
 from cervai.data.loading.datamodules import AnyDataModule
-from cervai.data.splits import Shares, Split, make_split, read_split
-from cervai.data.table import SampleTable
-from cervai.errors import InputError
 from cervai.pipelines.base import Pipeline
 from cervai.pipelines.further_data import further_dataset
 from cervai.pipelines.idle import idle_settings, refuse_idle
@@ -21,13 +16,13 @@ def prepare(
 ) -> RunData:
     """The data that these pipelines share. `given` are the keys that must take effect."""
     first, settings = pipelines[0], pipelines[0].settings
-    table = first.labelled(source.read())
+    table = first.read(source)
     table = as_binary(table) if settings.data.also else table
     for pipeline in pipelines:
         table = pipeline.check_table(table)
     masks = any(pipeline.reads_masks(table) for pipeline in pipelines)
     found, report = source.examine(table, masks, first.masks_may_be_empty)
-    cohort = Cohort(found, _split(found.table, settings))
+    cohort = Cohort(found, first.split(found.table))
     further = [further_dataset(Path(p), settings, found.table.microns) for p in settings.data.also]
     others = {f: [each.apart_from(cohort, f) for each in further] for f in cohort.split.folds}
     data = RunData(cohort, report, others)
@@ -38,15 +33,3 @@ def prepare(
     ]
     refuse_idle({*given, *["cuda_graphs"] * settings.cuda_graphs}, idle)
     return data
-
-
-def _split(table: SampleTable, settings: Settings) -> Split:
-    shares = Shares(settings.test_share, settings.val_share)
-    if settings.split is None:
-        return make_split(table, settings.folds, settings.seed, shares)
-    split = read_split(table, settings.split, settings.seed, shares)
-    if settings.folds not in (1, len(split.folds)):
-        raise InputError(f"{settings.split} has {len(split.folds)} folds. Leave out --folds.")
-    for note in split.table.notes[len(table.notes) :]:
-        say(f"  {note}")
-    return split

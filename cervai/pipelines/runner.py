@@ -56,7 +56,7 @@ class Runner:
             tables, records, models = self._folds(tracker, examples)
             metrics = self._metrics(tables, records, models)
             self._write(tables, metrics, examples)
-            tracker.scores(metrics, tables["predictions.csv"], self.run.path)
+            tracker.scores(metrics, tables.get("predictions.csv", pd.DataFrame()), self.run.path)
         self.run.finish()
 
     def revisit(self) -> None:
@@ -143,7 +143,9 @@ class Runner:
             record["samples"] = f"{name}.png"
         write_json(out / "metrics.json", metrics)
         split = self.data.cohort.split.as_rows()
-        write_scores_page(out, metrics, tables["predictions.csv"], examples, split, self.data.audit)
+        write_scores_page(
+            out, metrics, tables.get("predictions.csv"), examples, split, self.data.audit
+        )
         for entry in metrics["models"]:
             write_text(out / entry["folder"] / "README.md", model_card(metrics, entry))
 
@@ -187,12 +189,12 @@ def _pooled(parts: list[pd.DataFrame]) -> pd.DataFrame:
 
 
 def _fitted(model: Model) -> dict[str, Any]:
-    scaling = model.calibration.scaling
+    scaling, view = model.calibration.scaling, VIEWS[model.info.view]
     return {
         "view": model.info.view,
         "networks": [phrase_of(member.spec) for member in model.classifiers],
-        "inputs": preprocessing_of(model.classifiers[0].spec).phrase(VIEWS[model.info.view]),
-        "transformer_blocks": max(member.blocks for member in model.classifiers),
+        "inputs": next((preprocessing_of(m.spec).phrase(view) for m in model.classifiers), None),
+        "transformer_blocks": max((member.blocks for member in model.classifiers), default=0),
         "share": scaling.head and scaling.head.share,
         "measurements": scaling.head.columns if scaling.head else [],
         **scaling.model_dump(exclude={"head"}),

@@ -58,12 +58,13 @@ def methods_paragraph(
         sentences.append(_gan(settings.gan.recipe(), stages["generate"], fed))
     if stages["segment"]:
         sentences.append(_segmenter(settings.segmenter, stages["segment"]))
-    sentences.append(_classifier(members, stages["classify"], metrics["models"][0]))
+    if stages["classify"]:
+        sentences.append(_classifier(members, stages["classify"], metrics["models"][0]))
     if metrics["models"][0]["measurements"]:
         sentences.append(_blend(metrics["models"]))
     if callbacks := [each.class_path for each in settings.callbacks]:
         sentences.append(f"Every stage ran with the callbacks {', '.join(callbacks)}.")
-    fitted = "The temperature"
+    fitted = "The temperature" if stages["classify"] else "The finder's threshold"
     if metrics["abnormal"]:
         sentences.append(f"These classes counted as abnormal: {', '.join(metrics['abnormal'])}.")
         fitted += f", a threshold for a sensitivity of {settings.sensitivity:g},"

@@ -6,7 +6,11 @@ from typing import Any
 import pandas as pd
 
 from cervai.reporting.tables import markdown_table, markdown_text
-from cervai.reporting.wording import DISCLAIMER, SYNTHETIC, score_lines, warnings
+from cervai.reporting.wording import DISCLAIMER, NOT_GRADED, SYNTHETIC, score_lines, warnings
+
+ANY_IMAGE = (
+    " Any image gets one of the classes, even if it shows no cell, so read the `review` column."
+)
 
 
 def model_card(metrics: Mapping[str, Any], entry: Mapping[str, Any]) -> str:
@@ -21,6 +25,11 @@ def model_card(metrics: Mapping[str, Any], entry: Mapping[str, Any]) -> str:
         else f" `flagged` means that `p_abnormal` is at least {entry['threshold']:.4f}, which "
         f"reached a sensitivity of {entry['sensitivity']:g} on validation rows."
     )
+    use, answers = 'cervai.load("path/to/this/folder").predict("path/to/images")', ANY_IMAGE
+    classes = f"The classes are: {markdown_text(', '.join(metrics['classes']))}.{flagging}"
+    if not metrics["classes"]:
+        use = 'cervai.screen("path/to/this/folder", "path/to/fields", out="results")'
+        classes, answers = NOT_GRADED, ""
     return f"""# cervai model: {metrics["variant"]}
 
 {DISCLAIMER} Do not use this model to make decisions about a patient.
@@ -31,10 +40,10 @@ def model_card(metrics: Mapping[str, Any], entry: Mapping[str, Any]) -> str:
 ```python
 import cervai
 
-cervai.load("path/to/this/folder").predict("path/to/images")
+{use}
 ```
 
-The classes are: {markdown_text(", ".join(metrics["classes"]))}.{flagging}
+{classes}
 
 ## Scores
 
@@ -49,7 +58,6 @@ On {metrics["test_samples"]:,} test samples in {metrics["test_groups"]:,} groups
 ## Limits
 
 The scores hold for images like the training data. Another microscope, magnification, stain or
-way of cropping can lower them greatly: measure that with `cervai evaluate`. Any image gets one of
-the classes, even if it shows no cell, so read the `review` column. This folder holds no image, no
-file name, and no record of which images it learned from.
+way of cropping can lower them greatly: measure that with `cervai evaluate`.{answers}
+This folder holds no image, no file name, and no record of which images it learned from.
 """

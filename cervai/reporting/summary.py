@@ -11,6 +11,7 @@ FILES = (
     "report.html",
     "predictions.csv",
     "segmentation.csv",
+    "outlines.csv",
     "metrics.json",
     "errors.csv",
     "model",

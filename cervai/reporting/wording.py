@@ -16,6 +16,10 @@ SPARSE = (
     "Only some of the nuclei are marked, and an unmarked one may be any cell, so the precision "
     "and F1 of finding, the chain's precision and the AUROC of fields cannot be known."
 )
+NOT_GRADED = (
+    "This model only finds, outlines and measures cells. It grades none, so these results say "
+    "nothing about disease."
+)
 NOT_GROUPED = (
     "The samples are not grouped: nothing says which patient or slide they came from. If several "
     "share one, the scores are too high and their intervals too narrow."
@@ -53,6 +57,9 @@ METRICS = {
     "pixel_accuracy": "Pixel accuracy",
     "pixel_precision": "Pixel precision",
     "pixel_recall": "Pixel recall",
+    "outlined_share": "Cells outlined, Dice over 0.7",
+    "outlined_dice": "Their Dice, whole cell",
+    "outlined_nucleus_dice": "Their Dice, nucleus",
     "finding_precision": "Cell finding, precision",
     "finding_recall": "Cell finding, recall",
     "finding_f1": "Cell finding, F1",

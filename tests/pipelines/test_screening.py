@@ -238,7 +238,7 @@ def test_resuming_keeps_a_corrected_file(run, fields, tmp_path, monkeypatch):
         save(tmp_path / "in" / name, draw_field(["HSIL"], np.random.default_rng(1))[0])
     command = ["screen", run, tmp_path / "in", "--out", tmp_path / "out"]
     with monkeypatch.context() as patch:
-        patch.setattr("cervai.commands.screen.write_screening_page", lambda *_: sys.exit())
+        patch.setattr("cervai.commands.screen_runs.write_screening_page", lambda *_: sys.exit())
         with pytest.raises(SystemExit):
             cervai(*command)
     (tmp_path / "out/a.png.geojson").write_text("corrected")

@@ -92,6 +92,8 @@ def mismatch(one: Result, other: Result, rows: Sequence[pd.DataFrame], role: str
 
 def _metrics(run: RunFolder) -> dict[str, Any]:
     metrics = run.metrics()
+    if not metrics["classes"]:
+        raise InputError(f"{run.path} grades no cell, so it cannot be compared. Leave it out.")
     rows = run.table("predictions.csv")
     if not (decided := _decided(rows, metrics)).equals(rows):
         say(f"{run.path} is from an earlier cervai, so it is scored again by today's rule.")

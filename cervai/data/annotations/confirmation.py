@@ -44,7 +44,7 @@ def is_models_own(label: str, feature: Mapping[str, Any], measured: Mapping[str,
     if said := said or _possible_predictions(measured):
         return meaning(plain(label)) in {meaning(plain(name)) for name in said}
     # Exported without its record, so nothing shows that the class was changed.
-    detection = properties.get("objectType") == "detection"
+    detection = properties.get("objectType") in ("detection", "cell")
     return detection and bool(_OWN_ID.fullmatch(str(feature.get("id"))))
 
 

@@ -29,14 +29,18 @@ _AS_STORED = Orientation()
 
 @dataclass(frozen=True)
 class Detection:
-    """A found cell. The centre and the N × 2 (x, y) outline are in full-resolution pixels."""
+    """A found cell. The centre and the N × 2 (x, y) outline are in full-resolution pixels.
+
+    With a `nucleus`, even of no corners, it is a cell object. Without a `colour` it has no class.
+    """
 
     x: float
     y: float
     outline: np.ndarray
     name: str
-    colour: tuple[int, int, int]
+    colour: tuple[int, int, int] | None
     measurements: dict[str, float]
+    nucleus: np.ndarray | None = None
 
 
 def write_detections(
@@ -60,18 +64,25 @@ def _feature(index: int, detection: Detection, orientation: Orientation) -> dict
     if not math.isfinite(x + y):
         raise InputError(f"a detection lies at ({x}, {y}). Give its centre in pixels.")
     polygon = _valid_polygon(orientation.to_stored(np.reshape(detection.outline, (-1, 2))), x, y)
+    shapes = {"geometry": polygon}
+    if detection.nucleus is not None and len(detection.nucleus):
+        shapes["nucleusGeometry"] = _valid_polygon(orientation.to_stored(detection.nucleus), x, y)
+    middle = middle_of(shapes.get("nucleusGeometry", polygon))
+    classified = detection.colour and {
+        "classification": {"name": detection.name, "color": list(map(int, detection.colour))}
+    }
     measurements = {
         MEASUREMENT + detection.name: 1,
         **{name: float(value) for name, value in detection.measurements.items()},
-        **dict(zip(CENTRE + OUTLINE_MIDDLE, (x, y, *middle_of(polygon)), strict=True)),
+        **dict(zip(CENTRE + OUTLINE_MIDDLE, (x, y, *middle), strict=True)),
     }
     return {
         "type": "Feature",
         "id": str(uuid.uuid5(_IDS, f"{index} {x} {y}")),
-        "geometry": mapping(polygon),
+        **{key: mapping(each) for key, each in shapes.items()},
         "properties": {
-            "objectType": "detection",
-            "classification": {"name": detection.name, "color": list(map(int, detection.colour))},
+            "objectType": "detection" if detection.nucleus is None else "cell",
+            **(classified or {}),
             "measurements": {name: n for name, n in measurements.items() if math.isfinite(n)},
             "metadata": {METADATA: detection.name},
         },

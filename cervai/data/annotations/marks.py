@@ -63,9 +63,11 @@ def passed_over(unconfirmed: int) -> str:
     )
 
 
-def marked_cells(image: Path, files: Sequence[Path], crop: int, scene: int = 0) -> MarkedCells:
+def marked_cells(
+    image: Path, files: Sequence[Path], crop: int, scene: int = 0, classless: bool = False
+) -> MarkedCells:
     """The cells in QuPath's or ImageScope's files. Errors leave the image's name to the caller."""
-    file, marks = _edited(files)
+    file, marks = _edited(files, classless)
     # These viewers ignore EXIF, so their places are in the pixels as the file stores them.
     if (orientation := orientation_of(image)).turns:
         marks = marks.moved(orientation.to_upright)
@@ -104,12 +106,13 @@ def _rows(cells: list[Cell], file: Path) -> pd.DataFrame:
     return rows.drop_duplicates(["x", "y"])
 
 
-def _edited(files: Sequence[Path]) -> tuple[Path, Marks]:
+def _edited(files: Sequence[Path], classless: bool) -> tuple[Path, Marks]:
     """A person's export replaces the file from `screen`, which often still lies beside it."""
     read = {}
     for file in files:
         try:
-            read[file] = (aperio if file.suffix.lower() == ".xml" else qupath).read_marks(file)
+            is_xml = file.suffix.lower() == ".xml"
+            read[file] = aperio.read_marks(file) if is_xml else qupath.read_marks(file, classless)
         except InputError as error:
             raise InputError(f"{file}: {error}") from error
     edited = [file for file, marks in read.items() if marks.shapes or marks.unused]

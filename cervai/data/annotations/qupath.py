@@ -12,12 +12,13 @@ from shapely.geometry import shape
 from cervai.data.annotations.confirmation import is_models_own
 from cervai.data.annotations.detections import CENTRE, OUTLINE_MIDDLE, middle_of
 from cervai.data.annotations.drawings import json_in, parsing
-from cervai.data.annotations.shapes import Marks, Shape
+from cervai.data.annotations.shapes import CELL, Marks, Shape
 
 # QuPath exports two decimals and keeps single precision; a smaller shift is not a move.
 SMALLEST_MOVE = 0.25
 # No rounding moves an outline this far, so a person did.
 MOVED_BY_HAND = 2
+MOST_IN_A_CELL = 8
 
 # QuPath 0.2 kept the object's type in its id, under the longer names.
 _CELL_TYPES = ("detection", "cell", "PathDetectionObject", "PathCellObject")
@@ -25,13 +26,21 @@ _LAYOUT_TYPES = ("root", "tmaCore", "tma_core", "PathRootObject", "TMACoreObject
 _REMEDY = "In QuPath, use File > Export objects as GeoJSON."
 
 
-def read_marks(path: Path) -> Marks:
-    """Read any of QuPath's GeoJSON exports. Errors leave the file's name to the caller."""
+def read_marks(path: Path, classless: bool = False) -> Marks:
+    """Read any of QuPath's GeoJSON exports. Errors leave the file's name to the caller.
+
+    Where only outlines matter, `classless` takes objects without a class too.
+    """
     with parsing("it is not readable GeoJSON", _REMEDY):
         marks, document = Marks(), json_in(path)
     with parsing("it does not hold QuPath objects", _REMEDY):
-        classless = [drawn for feature in _features(document) if (drawn := _add(marks, feature))]
-        marks.unused += _without_class(classless, marks)
+        features = _features(document)
+        bare = [drawn for each in features if (drawn := _add(marks, each, classless))]
+        if classless:
+            for drawn in _without_frames(bare, marks):
+                marks.add(Shape("unclassified", drawn, "unknown"))
+        else:
+            marks.unused += _without_class(bare, marks)
     return marks
 
 
@@ -48,7 +57,7 @@ def _features(node: Any) -> Iterator[dict[str, Any]]:
         raise ValueError("an entry is not a feature")
 
 
-def _add(marks: Marks, feature: dict[str, Any]) -> shapely.Geometry | None:
+def _add(marks: Marks, feature: dict[str, Any], classless: bool) -> shapely.Geometry | None:
     """File one object. An annotation without a class is given back."""
     properties = feature.get("properties") or {}
     kind = properties.get("objectType") or properties.get("object_type") or feature.get("id")
@@ -63,6 +72,8 @@ def _add(marks: Marks, feature: dict[str, Any]) -> shapely.Geometry | None:
     if geometry.is_empty:
         return None
     measured = _measurements(properties)
+    if classless and kind in _CELL_TYPES:
+        label = label or CELL
     if label and is_models_own(label, feature, measured):
         moved = _shift(geometry, measured) >= MOVED_BY_HAND
         if not moved:
@@ -91,6 +102,20 @@ def _without_class(annotations: list[shapely.Geometry], marks: Marks) -> list[st
     count = sum(not len(others.query(each.envelope, "covers")) for each in annotations)
     count += len(marks.unclassified)
     return [f"{count:,} objects have no class. Classify or delete them."] if count else []
+
+
+def _without_frames(annotations: list[shapely.Geometry], marks: Marks) -> list[shapely.Geometry]:
+    """A cell may cover a few nuclei and small cells. A frame is a box, or covers many."""
+    valid = shapely.make_valid(annotations)
+    drawn = (each.geometry.centroid if each.point else each.geometry for each in marks.shapes)
+    shapes = shapely.STRtree([*valid, *drawn, *map(shapely.Point, marks.unconfirmed)])
+
+    def is_frame(each: shapely.Geometry) -> bool:
+        covered = len(shapes.query(each, "covers")) - 1
+        is_box = each.area > 0.999 * each.envelope.area
+        return covered > (0 if is_box else MOST_IN_A_CELL)
+
+    return [each for each in valid if not is_frame(each)]
 
 
 def _label(classification: Any) -> str:

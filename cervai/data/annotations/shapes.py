@@ -9,6 +9,7 @@ import shapely
 
 from cervai.data.annotations.detections import areas_of
 
+CELL = "cell"  # The label where classes play no part.
 Place = tuple[float, float]
 Move = Callable[[np.ndarray], np.ndarray]
 

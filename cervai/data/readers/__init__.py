@@ -55,7 +55,7 @@ def read_table(
         raise InputError(f"{path} is not a dataset. If it is an archive, unpack it. {LAYOUTS}")
     if len(table.rows) > SAMPLE_LIMIT:
         raise InputError(f"{path} has over {SAMPLE_LIMIT:,} samples. Use a part of it.")
-    table = apply_scheme(_with_folder_roles(table, options), options)
+    table = apply_scheme(with_folder_roles(table, options), options)
     if options.mask_values:
         table = with_mask_values(table, options.mask_values)
     if "x" in table.rows:
@@ -175,7 +175,7 @@ def _with_given_masks(
     return table, [given]
 
 
-def _with_folder_roles(table: SampleTable, options: DataOptions) -> SampleTable:
+def with_folder_roles(table: SampleTable, options: DataOptions) -> SampleTable:
     roles = table.rows["image"].map(lambda image: _role_in(PurePosixPath(image).parent.parts))
     if options.given_split == "ignore" or "role" in table.rows or not set(roles) - {"", "train"}:
         return table

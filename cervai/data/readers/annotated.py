@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 import pandas as pd
 
 from cervai.data.annotations import labelme
+from cervai.data.annotations.drawings import Export
 from cervai.data.annotations.exports import find_exports
 from cervai.data.annotations.marks import MarkedCells, marked_cells, passed_over
 from cervai.data.annotations.sidecars import Sidecars, find_sidecars
@@ -27,49 +28,79 @@ _MARKS = " marks"
 Marked = dict[str, MarkedCells]
 
 
-def read(source: Source, marks: Inventory | None = None) -> SampleTable | None:
-    """`marks` is the folder `data.marks`. Without it, None where the folders are the classes."""
+@dataclass(frozen=True)
+class Gathered:
+    """What all annotation files say. `labelled` has the images with at least one cell."""
+
+    placed: exported.Placed
+    labelled: Marked
+    left_out: list[LeftOut]
+    unconfirmed: int
+    files: list[str]
+
+
+def _find(source: Source, marks: Inventory | None) -> tuple[Sidecars, list[Export]]:
     folder = marks or source
     sidecars = find_sidecars(source.images, folder.root, folder.files)
     exports = find_exports(source.images, folder.root, folder.files)
-    if not sidecars.paths() and not exports:
-        if marks:
-            raise InputError(
-                f"{marks.root} has no GeoJSON file or other annotations for an image in "
-                f"{source.root}.{listing(marks.rest([], 'it is an image.'))}"
-            )
-        return None
+    if marks and not sidecars.paths() and not exports:
+        raise InputError(
+            f"{marks.root} has no GeoJSON file or other annotations for an image in "
+            f"{source.root}.{listing(marks.rest([], 'it is an image.'))}"
+        )
     for name, scene in sidecars.files:
         if scene or is_slide(source.root / name):
             raise InputError(
                 f"{name} is a whole slide. Cut out its marked parts first, with "
                 "`cervai cut SLIDES --out DIR`, and train on that folder."
             )
+    return sidecars, exports
+
+
+def _gathered(
+    root: Path, sidecars: Sidecars, placed: exported.Placed, crop: int, classless: bool = False
+) -> Gathered:
+    marked, left_out = _read_all(root, sidecars, crop, classless)
+    exported.add_cells(marked, root, placed, crop)
+    labelled = {name: cells for name, cells in marked.items() if len(cells.rows)}
+    left_out += placed.left_out
+    left_out += [
+        LeftOut(name, cells.why_empty) for name, cells in marked.items() if name not in labelled
+    ]
+    for name, cells in marked.items():
+        left_out += exported.unused_in(cells, name, root)
+    unconfirmed = sum(cells.unconfirmed for cells in marked.values())
+    files = [*sidecars.paths(), *placed.files]
+    return Gathered(placed, labelled, list(dict.fromkeys(left_out)), unconfirmed, files)
+
+
+def gather(source: Source, marks: Inventory | None, crop: int) -> Gathered:
+    """For outlines, to which QuPath's objects without a class count too."""
+    sidecars, exports = _find(source, marks)
+    placed = exported.place(source.root, exports)
+    return _gathered(source.root, sidecars, placed, crop, classless=True)
+
+
+def read(source: Source, marks: Inventory | None = None) -> SampleTable | None:
+    """`marks` is the folder `data.marks`. Without it, None where the folders are the classes."""
+    sidecars, exports = _find(source, marks)
+    if not sidecars.paths() and not exports:
+        return None
     placed = exported.place(source.root, exports)
     tools = [export.name for export in exports]
     if tools == [labelme.NAME] and (table := outlined.read(source, placed)):
         return table
-    marked, unreadable = _read_all(source.root, sidecars, source.options.crop)
-    exported.add_cells(marked, source.root, placed, source.options.crop)
-    labelled = {name: cells for name, cells in marked.items() if len(cells.rows)}
-    left_out = unreadable + placed.left_out
-    left_out += [
-        LeftOut(name, cells.why_empty) for name, cells in marked.items() if name not in labelled
-    ]
-    unconfirmed = sum(cells.unconfirmed for cells in marked.values())
+    found = _gathered(source.root, sidecars, placed, source.options.crop)
+    labelled, unconfirmed = found.labelled, found.unconfirmed
     if not labelled:
         if not marks and all(_classes_in_path(image, set()) for image in source.images):
             return None
-        why = passed_over(unconfirmed) if unconfirmed else listing(left_out)
+        why = passed_over(unconfirmed) if unconfirmed else listing(found.left_out)
         raise InputError(f"The annotations for {source.root} label no cell: {why}")
     if not marks:
         _refuse_lost_folders(source, labelled, {drawing.image for drawing in placed.drawings})
-    for name, cells in marked.items():
-        left_out += exported.unused_in(cells, name, source.root)
-    table = _as_table(_name(sidecars, tools), source.root, labelled).leaving_out(
-        dict.fromkeys(left_out)
-    )
-    source.take(table.name, [*sidecars.paths(), *placed.files])
+    table = _as_table(_name(sidecars, tools), source.root, labelled).leaving_out(found.left_out)
+    source.take(table.name, found.files)
     if source.options.given_split == "keep":
         table = exported.with_roles(table, placed.drawings)
     notes = [*table.notes, *placed.notes, *([passed_over(unconfirmed)] if unconfirmed else [])]
@@ -85,7 +116,9 @@ def is_own(table: SampleTable) -> bool:
     return table.name.endswith(_MARKS)
 
 
-def _read_all(root: Path, sidecars: Sidecars, crop: int) -> tuple[Marked, list[LeftOut]]:
+def _read_all(
+    root: Path, sidecars: Sidecars, crop: int, classless: bool = False
+) -> tuple[Marked, list[LeftOut]]:
     """Each image's cells, and the images that cannot be opened."""
     marked, unreadable = {}, []
     for (name, scene), files in sidecars.unambiguous().items():
@@ -95,7 +128,7 @@ def _read_all(root: Path, sidecars: Sidecars, crop: int) -> tuple[Marked, list[L
             unreadable.append(LeftOut(name, str(error)))
             continue
         try:
-            marked[name] = marked_cells(root / name, files, crop, scene)
+            marked[name] = marked_cells(root / name, files, crop, scene, classless)
         except InputError as error:
             raise InputError(f"{name}: {error}") from error
     return marked, unreadable

@@ -1,0 +1,41 @@
+"""Scores of outlines that may overlap, as in the ISBI challenges."""
+
+import numpy as np
+import pandas as pd
+import shapely
+from scipy.optimize import linear_sum_assignment
+
+from cervai.evaluation.intervals import Estimate, estimate, weighted_mean
+
+GOOD_DICE = 0.7
+
+
+def dice_of(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Of polygons, pair by pair. NaN where one is None."""
+    shared = shapely.area(shapely.intersection(first, second))
+    return 2 * shared / (shapely.area(first) + shapely.area(second))
+
+
+def match_outlines(truth: np.ndarray, found: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Indices of one-to-one pairs: as many good ones as can be made, and then the closest."""
+    dice = np.zeros((len(truth), len(found)))
+    near = shapely.STRtree(found).query(truth, "intersects")
+    dice[tuple(near)] = dice_of(truth[near[0]], found[near[1]])
+    rows, columns = linear_sum_assignment(dice + len(truth) * (dice > GOOD_DICE), maximize=True)
+    touching = dice[rows, columns] > 0
+    return rows[touching], columns[touching]
+
+
+def score_outlines(table: pd.DataFrame) -> dict[str, Estimate]:
+    """From a row for each true cell, whose `dice_cell` is 0 if it was never found."""
+    dice = table["dice_cell"].to_numpy(float)
+    good = dice > GOOD_DICE
+    columns = {
+        "outlined_share": good.astype(float),
+        "outlined_dice": np.where(good, dice, np.nan),
+        "outlined_nucleus_dice": np.where(good, table["dice_nucleus"].to_numpy(float), np.nan),
+    }
+    return estimate(
+        lambda weights: {name: weighted_mean(weights, v) for name, v in columns.items()},
+        table["group"].to_numpy(),
+    )

@@ -1,0 +1,48 @@
+"""Overlapping outlines as pictures, and the page of a model that only outlines."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pandas as pd
+import shapely
+
+from cervai.data.left_out import LeftOut
+from cervai.imaging.slides import Scan
+from cervai.inference.model import ModelInfo
+from cervai.reporting.examples import Example, jpeg_url
+from cervai.reporting.overlays import ABNORMAL, NORMAL, SIDE
+from cervai.reporting.pages import MOST_LISTED, write_page
+
+COLOURS = (*NORMAL, *ABNORMAL)  # Here they only tell neighbours apart.
+
+
+def outlines_picture(scan: Scan, cells: pd.DataFrame) -> str:
+    """Each cell's `outline` and `nucleus`, which are polygons or None, in one colour."""
+    picture = scan.preview(SIDE).copy()
+    scale = picture.shape[1] / scan.size[0]
+    for index, shapes in enumerate(cells[["outline", "nucleus"]].to_numpy()):
+        rings = shapely.get_rings(shapely.get_parts(shapes))
+        lines = [(shapely.get_coordinates(ring) * scale).astype(np.int32) for ring in rings]
+        cv2.polylines(picture, lines, True, COLOURS[index % len(COLOURS)], 2, cv2.LINE_AA)
+    return jpeg_url(picture)
+
+
+def write_outlining_page(
+    folder: Path,
+    info: ModelInfo,
+    images: pd.DataFrame,
+    left_out: Sequence[LeftOut],
+    overlays: list[Example],
+) -> None:
+    write_page(
+        "outlining.html",
+        folder,
+        info=info,
+        synthetic=info.synthetic,
+        images=images[:MOST_LISTED],
+        hidden=len(images[MOST_LISTED:]),
+        errors=pd.DataFrame(left_out[:MOST_LISTED]),
+        overlays=overlays,
+    )

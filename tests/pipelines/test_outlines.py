@@ -1,0 +1,81 @@
+"""The outlines pipeline, and `screen` with its model."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import shapely
+from shapely.geometry import shape
+
+from cervai.data.demo_outlines import write_demo_outlines
+from tests.helpers import cervai, pipeline, table
+
+QUICK = ("--finder.epochs", 6, "--finder.turns", 1, "--segmenter.epochs", 10)
+
+
+@pytest.fixture(scope="module")
+def outlined(shared):
+    """A dataset, its run, and new fields."""
+
+    def build(folder):
+        write_demo_outlines(folder / "data", fields=7)
+        write_demo_outlines(folder / "data/synthetic", fields=2, seed=1)
+        write_demo_outlines(folder / "new", fields=2, seed=2)
+        assert pipeline("outlines", folder / "data", folder / "run", *QUICK) == 0
+
+    return shared.obtain("outlined", None, build)
+
+
+def test_a_run_scores_every_test_cell_and_only_trains_on_composites(outlined):
+    run = outlined / "run"
+    split, rows = table(run / "split.csv"), table(run / "outlines.csv")
+    assert set(split["role"][split["image"].str.startswith("synthetic/")]) == {"train"}
+    assert len(rows) == (split["role"] == "test").sum()
+    scores = json.loads((run / "metrics.json").read_text())["outlines"]
+    assert scores["outlined_share"]["value"] == (rows["dice_cell"] > 0.7).mean() > 0.5
+    assert "6 given" in (run / "report.html").read_text()
+    assert not (run / "errors.csv").exists()
+
+
+def test_evaluate_gives_the_runs_own_rows(outlined, tmp_path):
+    assert cervai("evaluate", outlined / "run", outlined / "data", "--out", tmp_path) == 0
+    assert table(tmp_path / "outlines.csv").equals(table(outlined / "run/outlines.csv"))
+
+
+def screen(model, images, out, *options):
+    assert cervai("screen", model, images, "--out", out, *options) == 0
+    return table(out / "cells.csv")
+
+
+def test_screen_writes_measured_cell_objects_and_no_verdict(outlined, tmp_path, capsys):
+    images, scale = outlined / "new/images", ("--microns", 0.5, "--model-microns", 0.5)
+    cells = screen(outlined / "run", images, tmp_path / "a", *scale)
+    assert np.allclose(cells["cell_area_um2"], cells["cell_area"] / 4, atol=0.1)
+    assert not {"prediction", "p_abnormal", "flagged"} & set(cells)
+    assert set(table(tmp_path / "a/images.csv")["status"]) == {"not graded"}
+    said = capsys.readouterr().out + (tmp_path / "a/report.html").read_text().partition("<img")[0]
+    assert "nothing about disease" in said
+    assert "normal" not in said.partition("</style>")[2]
+
+    name, own = next(iter(cells.groupby("image")))
+    features = json.loads((tmp_path / f"a/{name}.geojson").read_text())["features"]
+    assert {each["properties"]["objectType"] for each in features} == {"cell"}
+    assert not any("classification" in each["properties"] for each in features)
+    for key, column in (("geometry", "cell_area"), ("nucleusGeometry", "nucleus_area")):
+        areas = shapely.area([shape(each[key]) if key in each else None for each in features])
+        assert np.allclose(areas, own[column], rtol=0.05, atol=5, equal_nan=True)
+        assert own[column].notna().any()
+
+    tiled = screen(outlined / "run", images, tmp_path / "b", *scale, "--tile", 128)
+    assert tiled[["x", "y", "cell_area"]].equals(cells[["x", "y", "cell_area"]])
+
+
+def test_predict_and_compare_say_what_to_use(outlined, tmp_path, capsys):
+    assert (
+        cervai("predict", outlined / "run", outlined / "new/images", "--out", tmp_path / "a") == 2
+    )
+    assert "cervai screen" in capsys.readouterr().err
+    other = shutil.copytree(outlined / "run", tmp_path / "other")
+    assert cervai("compare", outlined / "run", other, "--out", tmp_path / "b") == 2
+    assert "grades no cell" in capsys.readouterr().err
