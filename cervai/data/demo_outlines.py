@@ -20,7 +20,7 @@ def write_demo_outlines(folder: Path, fields: int = 20, seed: int = 0) -> None:
     for name in (f"{PREFIX}{field:03}_0" for field in range(fields)):
         light, nuclei = np.full((SIDE, SIDE, 3), GLASS), np.zeros((SIDE, SIDE), np.uint8)
         for number, plot in enumerate(random.choice(9, 6, replace=False).tolist(), 1):
-            image, mask = draw_cell("NILM", STAINS[random.integers(len(STAINS))], random)
+            image, mask = draw_cell("LSIL", STAINS[random.integers(len(STAINS))], random)
             top, left = STEP * np.array(divmod(plot, 3)) + SHAKE + random.integers(SHAKE, size=2)
             place = np.s_[top : top + mask.shape[0], left : left + mask.shape[1]]
             light[place][mask > 0] *= (image / GLASS)[mask > 0]  # Cells are translucent.

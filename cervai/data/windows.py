@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -37,8 +38,8 @@ class Windows(SampleTable):
     @classmethod
     def of(cls, table: SampleTable, side: int, regions: int) -> "Windows":
         rows = table.rows.dropna(subset=["outline", "nucleus"][:regions])
-        own = {"rows": rows.assign(mask_digest=digests_of(rows)), "crop": side}
-        return cls(**vars(table) | own | {"legend": LABEL_LEGEND[:regions]})
+        rows = rows.assign(mask_digest=digests_of(rows))
+        return replace(cls(**vars(table)), rows=rows, crop=side, legend=LABEL_LEGEND[:regions])
 
     def images_and_masks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for row, image in zip(self.rows.to_dict("records"), self.images(), strict=True):

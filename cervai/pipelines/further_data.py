@@ -22,7 +22,7 @@ from cervai.inference.finding import LearnedFinder
 from cervai.inference.folder import find_model, load_model
 from cervai.inference.model import Model
 from cervai.inference.optics import Optics
-from cervai.pipelines.run_data import Cohort, SavedFinder, SavedSegmenter
+from cervai.pipelines.run_data import Cohort, SavedFinder, SavedOutliner, SavedSegmenter
 from cervai.pipelines.seen import Seen, find_seen
 
 GROUP_SETTINGS = ("group_column", "group_pattern", "group_ignore")
@@ -88,7 +88,9 @@ def lender(path: Path, settings: Settings) -> Cohort:
 def saved_segmenter(path: Path, cohort: Cohort, trust: Collection[str]) -> SavedSegmenter:
     model = load_model(path, trust)
     if model.masker is None:
-        raise InputError(f"The model in {path} has no segmenter. Give one from a `roi` run.")
+        raise InputError(
+            f"The model in {path} has no segmenter for crops. Give one from a `roi` run."
+        )
     digest, seen = _borrowed(path, model, "segmenter", cohort)
     key = f"{digest} {model.masker.size} {model.masker.turns}"
     return SavedSegmenter(model.masker, key, model.info.trained_on, seen)
@@ -102,17 +104,35 @@ def saved_finder(path: Path, cohort: Cohort, trust: Collection[str]) -> SavedFin
             "marked cells, or from `cervai fit`."
         )
     digest, seen = _borrowed(path, model, "finder", cohort)
-    if model.info.microns and cohort.table.microns:
-        try:
-            scale = Optics(trained=model.info.microns).scale(cohort.table.microns)
-        except InputError as error:
-            raise InputError(f"{cohort.table.root}, for the finder in {path}: {error}") from error
-        finder = replace(finder, zoom=finder.zoom * scale)
-        say(f"  The saved finder sees these fields at {finder.zoom:.3g} times their size.")
-    else:
-        say("  The saved finder's magnification is taken for these fields': not both are known.")
+    finder = replace(finder, zoom=finder.zoom * _scale_for(path, model, "finder", cohort.table))
     key = f"{digest} {finder.zoom} {finder.turns} {finder.threshold}"
     return SavedFinder(finder, key, model.info.trained_on, seen)
+
+
+def saved_outliner(path: Path, cohort: Cohort, trust: Collection[str]) -> SavedOutliner:
+    model = load_model(path, trust)
+    if not (outliner := model.outliner):
+        raise InputError(
+            f"The model in {path} cannot outline the cells of a field. Give one from an "
+            "`outlines` run."
+        )
+    digest, seen = _borrowed(path, model, "segmenter", cohort)
+    window = round(outliner.window / _scale_for(path, model, "segmenter", cohort.table))
+    key = f"{digest} {window} {outliner.masker.size} {outliner.masker.turns}"
+    return SavedOutliner(replace(outliner, window=window), key, model.info.trained_on, seen)
+
+
+def _scale_for(path: Path, model: Model, part: str, table: SampleTable) -> float:
+    """What brings these fields to the magnification that the model learned at."""
+    if not (model.info.microns and table.microns):
+        say(f"  The saved {part}'s magnification is taken for these fields': not both are known.")
+        return 1
+    try:
+        scale = Optics(trained=model.info.microns).scale(table.microns)
+    except InputError as error:
+        raise InputError(f"{table.root}, for the {part} in {path}: {error}") from error
+    say(f"  For the saved {part}, these fields are brought to {scale:.3g} times their size.")
+    return scale
 
 
 def _borrowed(path: Path, model: Model, part: str, cohort: Cohort) -> tuple[str, Seen | None]:

@@ -17,29 +17,30 @@ from cervai.data.table import SampleTable
 from cervai.data.windows import Windows, digests_of, regions_of, window_for
 from cervai.errors import InputError
 from cervai.evaluation.outlines import GOOD_DICE, dice_of, match_outlines, score_outlines
-from cervai.evaluation.screening import match_cells, score_finding
+from cervai.evaluation.screening import SPARSE, is_sparse, match_cells, score_finding
 from cervai.imaging.masks import LABEL_LEGEND
 from cervai.imaging.outlines import polygons_through
 from cervai.imaging.slides import open_scan
 from cervai.inference.model import Model
 from cervai.inference.outlining import Outliner
 from cervai.inference.screening import screen_scan
-from cervai.pipelines.base import Pipeline, Tables
-from cervai.pipelines.finders import train_finder
+from cervai.pipelines.base import Tables
 from cervai.pipelines.idle import Idle
 from cervai.pipelines.run_data import RunData
 from cervai.pipelines.scoring import counts_of
+from cervai.pipelines.screening import ScreeningPipeline
 from cervai.pipelines.seen import Seen
 from cervai.pipelines.stages import Stages
 from cervai.reporting.examples import Example, Examples, Gallery
-from cervai.reporting.methods import epochs_of, network_of
 from cervai.reporting.outlines import outlines_picture
 
 SHOWN = 4
 LEGEND = "For each field, the given outlines and then the found ones. Each cell has its own colour."
 
 
-class OutlinesPipeline(Pipeline):
+class OutlinesPipeline(ScreeningPipeline):
+    """It finds cells as screening does, and outlines them in place of grading them."""
+
     def write_demo(self, folder: Path) -> None:
         write_demo_outlines(folder)
 
@@ -49,6 +50,8 @@ class OutlinesPipeline(Pipeline):
     def check_table(self, table: SampleTable) -> SampleTable:
         if self.settings.data.also:
             raise InputError("data.also is for the variants. Leave it out in this pipeline.")
+        if self.settings.segmenter.model:
+            raise InputError("This pipeline trains the segmenter. Leave out segmenter.model.")
         if self.settings.finder.method == "thresholds":
             raise InputError("Outlines need the learned finder. Leave out finder.method.")
         return table
@@ -73,23 +76,20 @@ class OutlinesPipeline(Pipeline):
                     f"No {role} field of fold {fold} is real, fully marked and has outlined "
                     "cells. Outline more fields."
                 )
-        return data
+        return super().check(data)
 
     def sections(self, data: RunData) -> list[str]:
-        return ["finder", "segmenter"]
+        return ["finder"] * (not data.saved_finder) + ["segmenter"]
 
     def idle(self, data: RunData) -> Idle:
-        return {
-            "finder.patches": "only weak labels take a sample of patches",
-            "data.crop": "the window's side follows from the outlines",
-        }
+        return super().idle(data) | {"data.crop": "the window's side follows from the outlines"}
 
     def data_key(self, data: RunData) -> list[Any]:
         return [*super().data_key(data), digests_of(data.cohort.table.rows)]
 
     def fit(self, data: RunData, stages: Stages) -> tuple[Model, Seen]:
         rows = data.learning(stages.fold)
-        finder, validation = train_finder(rows, stages)
+        finder, validation = self._finder(data, stages)
         side, regions = window_for(rows.train.rows), len(rows.train.legend or ())
         train, val = (Windows.of(table, side, regions) for table in (rows.train, rows.val))
         masker = stages.segment(replace(rows, train=train, val=val)).masker
@@ -97,23 +97,19 @@ class OutlinesPipeline(Pipeline):
         model = replace(
             self.model(data, [], **info), finder=finder, outliner=Outliner(masker, side)
         )
-        scores = score_outlines(self.score(model, rows.val, Examples())["outlines.csv"])
+        scores = score_outlines(self._tables(model, rows.val, Examples(), False)["outlines.csv"])
         validation |= {name: v["value"] for name, v in scores.items() if v["value"] is not None}
         described = model.info.model_copy(update={"validation": validation})
-        return replace(model, info=described), data.seen(stages.fold)
+        return replace(model, info=described), self._seen(data, stages.fold)
 
     def methods(self, metrics: Mapping[str, Any]) -> list[str]:
-        settings = self.settings.finder
-        records = [each for each in metrics["stages"] if each["stage"] == "find"]
-        network = network_of(settings, f"a feature pyramid on {settings.encoder}")
         return [
-            f"Nuclei were found by a network ({network}) that learned for {epochs_of(records)}, "
-            f"and were matched to the given ones within {settings.radius:g} px.",
-            "Each was outlined in a window around it, whose blue channel held the prompt. A given "
+            *super().methods(metrics),
+            "Each nucleus was the prompt for a segmenter, which saw a window around it. A given "
             f"cell counted as outlined if one found cell had a Dice over {GOOD_DICE} with it.",
         ]
 
-    def score(self, model: Model, table: SampleTable, examples: Examples) -> Tables:
+    def _tables(self, model: Model, table: SampleTable, examples: Examples, sparse: bool) -> Tables:
         if (rows := _scored(table).rows)["outline"].isna().all():
             raise InputError(f"{table.root} has no real, fully marked field to score outlines on.")
         shown = examples.galleries.setdefault("Outlines", Gallery(LEGEND, wide=True)).examples
@@ -134,13 +130,15 @@ class OutlinesPipeline(Pipeline):
                         shown.append(Example(str(name), caption, [outlines_picture(scan, each)]))
             matches = match_cells(marks, cells, self.settings.finder.radius / table.scale)
             finds.append(matches.assign(image=name, group=marks["group"].iloc[0]))
-        return {"outlines.csv": pd.concat(outlines), "finding.csv": pd.concat(finds)}
+        finding = pd.concat(finds).assign(**{SPARSE: True} if sparse else {})
+        return {"outlines.csv": pd.concat(outlines), "finding.csv": finding}
 
     def summarise(self, tables: Tables, table: SampleTable) -> dict[str, Any]:
         rows = tables["outlines.csv"]
         scores = {
             "outlines": score_outlines(rows),
             "screening": score_finding(tables["finding.csv"]),
+            SPARSE: is_sparse(tables["finding.csv"]),
         }
         return counts_of(rows) | scores | {"classes": [], "abnormal": []}
 

@@ -13,6 +13,7 @@ from cervai.data.table import SampleTable
 from cervai.errors import InputError
 from cervai.inference.finding import LearnedFinder
 from cervai.inference.masking import Masker
+from cervai.inference.outlining import Outliner
 from cervai.pipelines.seen import Seen
 from cervai.pipelines.stages import TrainVal
 
@@ -78,6 +79,16 @@ class SavedFinder:
 
 
 @dataclass(frozen=True)
+class SavedOutliner:
+    """As a `SavedFinder`."""
+
+    outliner: Outliner
+    key: str
+    trained_on: str
+    seen: Seen | None
+
+
+@dataclass(frozen=True)
 class RunData:
     """`others` are further datasets that the classifier learns from, and `lenders` a second one
     that supplies masks. Each fold has its own view of them, without what it holds out.
@@ -90,6 +101,7 @@ class RunData:
     lenders: Mapping[int, Cohort] = field(default_factory=dict)
     saved: SavedSegmenter | None = None
     saved_finder: SavedFinder | None = None
+    saved_outliner: SavedOutliner | None = None
     sparse: frozenset[int] = frozenset()
 
     def with_lender(self, lender: Cohort) -> "RunData":

@@ -28,7 +28,7 @@ from cervai.inference.screening import fewest_cells, screen_scan, summary_of
 from cervai.pipelines.base import Pipeline, Tables
 from cervai.pipelines.calibrating import calibrated
 from cervai.pipelines.finders import patches, train_finder
-from cervai.pipelines.further_data import saved_finder
+from cervai.pipelines.further_data import saved_finder, saved_outliner
 from cervai.pipelines.idle import Idle
 from cervai.pipelines.run_data import RunData
 from cervai.pipelines.seen import Seen
@@ -83,6 +83,8 @@ class ScreeningPipeline(Pipeline):
     def check(self, data: RunData) -> RunData:
         if path := self.settings.finder.model:
             data = replace(data, saved_finder=saved_finder(path, data.cohort, self.trust))
+        if path := self.settings.segmenter.model:
+            data = replace(data, saved_outliner=saved_outliner(path, data.cohort, self.trust))
         sparse = frozenset(f for f in data.cohort.split.folds if self._is_sparse(data.learning(f)))
         if sparse and self.settings.finder.marks == "auto":
             say("  If most nuclei are marked after all, add --finder.marks complete.")
@@ -103,25 +105,32 @@ class ScreeningPipeline(Pipeline):
         return {
             "finder.method": None,
             "finder.model": None,
+            "segmenter.model": None,
             "finder.marks": None if data.cohort.table.marked else "no field is marked cell by cell",
             "finder.patches": "only weak labels take a sample of patches" if points else None,
             "finder.radius": None if points else "there are no marks to match",
         }
 
     def data_key(self, data: RunData) -> list[Any]:
-        return super().data_key(data) + ([data.saved_finder.key] if data.saved_finder else [])
+        borrowed = (data.saved_finder, data.saved_outliner)
+        return super().data_key(data) + [each.key for each in borrowed if each]
+
+    def _finder(self, data: RunData, stages: Stages) -> tuple[Finder, dict[str, float]]:
+        """With its scores on the validation fields."""
+        if data.saved_finder:
+            return data.saved_finder.finder, {}
+        if self._learns_finder(data.cohort.table):
+            return train_finder(data.learning(stages.fold), stages, stages.fold in data.sparse)
+        return ThresholdFinder(), {}
+
+    def _seen(self, data: RunData, fold: int) -> Seen:
+        borrowed = (each.seen for each in (data.saved_finder, data.saved_outliner) if each)
+        return Seen.joined([data.seen(fold), *filter(None, borrowed)])
 
     def fit(self, data: RunData, stages: Stages) -> tuple[Model, Seen]:
         table, rows, settings = data.cohort.table, data.learning(stages.fold), self.settings.finder
-        finder: Finder = ThresholdFinder()
-        validation: dict[str, float] = {}
-        seen = [data.seen(stages.fold)]
-        if saved := data.saved_finder:
-            finder = saved.finder
-            seen += [saved.seen] if saved.seen else []
-        elif self._learns_finder(table):
-            finder, validation = train_finder(rows, stages, stages.fold in data.sparse)
-        else:
+        finder, validation = self._finder(data, stages)
+        if not finder.grades_squares:
             crop = self.settings.data.crop
             train, val = (patches(t, settings, self.store, crop) for t in (rows.train, rows.val))
             rows = replace(rows, train=train, val=val)
@@ -134,16 +143,23 @@ class ScreeningPipeline(Pipeline):
             **settings.picked("radius", "patches"),
         )
         model = calibrated(replace(model, finder=finder), rows, self.settings.sensitivity)
-        return model, Seen.joined(seen)
+        outliner = data.saved_outliner.outliner if data.saved_outliner else None
+        return replace(model, outliner=outliner), self._seen(data, stages.fold)
 
     def facts(self, data: RunData) -> dict[str, Any]:
         saved = data.saved_finder
         return {
             "saved_finder": saved and saved.trained_on,
             "saved_finder_unchecked": bool(saved and not saved.seen),
+            "saved_outliner": data.saved_outliner and data.saved_outliner.trained_on,
         }
 
     def methods(self, metrics: Mapping[str, Any]) -> list[str]:
+        saved = metrics["saved_outliner"]
+        outlined = f"Found cells were outlined by a saved segmenter, of a run on {saved}."
+        return self._finder_methods(metrics) + [outlined] * bool(saved)
+
+    def _finder_methods(self, metrics: Mapping[str, Any]) -> list[str]:
         settings: FinderSettings = self.settings.finder
         matched = f"Found and marked cells were matched one to one within {settings.radius:g} px."
         if saved := metrics["saved_finder"]:
@@ -203,7 +219,8 @@ class ScreeningPipeline(Pipeline):
         for place, (name, marks) in enumerate(table.rows.groupby("image", sort=False)):
             known = {"image": name, "group": marks["group"].iloc[0]}
             with open_scan(table.root / str(name)) as scan:
-                cells = screen_scan(model, scan, table.scale)
+                # Outlines change no score, and cost more than the grading.
+                cells = screen_scan(replace(model, outliner=None), scan, table.scale)
                 summary = summary_of(cells, fewest_cells(scan, table.scale))
                 if place % every == 0 and len(shown) < SHOWN:
                     picture = overlay(scan, cells, colours, marks if "x" in marks else None)

@@ -8,10 +8,23 @@ import pytest
 import shapely
 from shapely.geometry import shape
 
+from cervai.data.demo import write_demo_fields
 from cervai.data.demo_outlines import write_demo_outlines
+from cervai.inference.folder import load_model
 from tests.helpers import cervai, pipeline, table
 
-QUICK = ("--finder.epochs", 6, "--finder.turns", 1, "--segmenter.epochs", 10)
+QUICK = (
+    "--finder.epochs",
+    6,
+    "--finder.turns",
+    1,
+    "--segmenter.epochs",
+    8,
+    "--segmenter.batch_size",
+    3,
+    "--data.microns",
+    0.5,
+)
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +62,7 @@ def screen(model, images, out, *options):
 
 
 def test_screen_writes_measured_cell_objects_and_no_verdict(outlined, tmp_path, capsys):
-    images, scale = outlined / "new/images", ("--microns", 0.5, "--model-microns", 0.5)
+    images, scale = outlined / "new/images", ("--microns", 0.5)
     cells = screen(outlined / "run", images, tmp_path / "a", *scale)
     assert np.allclose(cells["cell_area_um2"], cells["cell_area"] / 4, atol=0.1)
     assert not {"prediction", "p_abnormal", "flagged"} & set(cells)
@@ -69,6 +82,21 @@ def test_screen_writes_measured_cell_objects_and_no_verdict(outlined, tmp_path, 
 
     tiled = screen(outlined / "run", images, tmp_path / "b", *scale, "--tile", 128)
     assert tiled[["x", "y", "cell_area"]].equals(cells[["x", "y", "cell_area"]])
+
+
+def test_screening_borrows_the_outliner_at_its_own_scale(outlined, tmp_path):
+    model = load_model(outlined / "run")
+    write_demo_fields(tmp_path / "fields", fields=9)
+    saved = ["--segmenter.model", outlined / "run", "--finder.model", outlined / "run"]
+    options = [*saved, "--data.microns", 0.55, "--classifier.epochs", 1]
+    assert pipeline("screening", tmp_path / "fields", tmp_path / "run", *options) == 0
+    assert load_model(tmp_path / "run").outliner.window == round(model.outliner.window / 1.1)
+    cells = screen(tmp_path / "run", outlined / "new/images", tmp_path / "out")
+    assert cells[["p_abnormal", "cell_area"]].notna().all(axis=None)
+    assert cells["cell_area_um2"].isna().all()  # These files state no scale.
+    feature = json.loads(next((tmp_path / "out").glob("*.geojson")).read_text())["features"][0]
+    assert feature["properties"]["objectType"] == "cell"
+    assert feature["properties"]["classification"]["name"] in set(cells["prediction"])
 
 
 def test_predict_and_compare_say_what_to_use(outlined, tmp_path, capsys):

@@ -18,7 +18,7 @@ SAME_PIXELS = 0.9  # Their correlation.
 
 def overlapping_fields(root: Path, rows: pd.DataFrame) -> list[tuple[str, str]]:
     """Pairs of images. The pattern proposes a cell that both show, and the pixels decide."""
-    cells, patterns = [], []
+    cells, patterns = list[tuple[str, int, int]](), []
     for name, own in rows.groupby("image", sort=False):
         if len(points := own[["x", "y"]].to_numpy()) > 2:
             nearest = KDTree(points).query(points, [2, 3])[1]

@@ -16,6 +16,10 @@ from cervai.errors import InputError
 def _why_unused(table: SampleTable) -> str:
     if table.name == manifest.NAME:
         return "the manifest does not list it. Give it a row, or move it away."
+    if "outline" in table.rows:
+        return (
+            "it is no field with outlines, nor the mask of one. Name them alike, or move it away."
+        )
     if annotated.is_own(table):
         return (
             "no annotation file names it, or is named after it. Export its marks, or move it away."

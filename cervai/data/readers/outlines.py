@@ -36,6 +36,7 @@ LAYOUTS = (
     "fields with QuPath, COCO, YOLO or labelme polygons (docs/outlines.md)."
 )
 _UNUSED = (*COLUMN_SETTINGS, "labels", "abnormal", "grades", "masks", "mask_values")
+_KINDS = ("cells", "nuclei")
 _WIDEST = 1024  # Half the width of the widest shape that can be one cell.
 
 Fields = dict[str, list[Shape]]
@@ -94,8 +95,10 @@ def _from_masks(source: Source, left_out: list[LeftOut]) -> Fields:
     found: Fields = {}
     for name in fields:
         path = PurePosixPath(name)
-        cells, nuclei = (beside[path.parents[:2][-1], kind, path.stem] for kind in _KINDS)
-        if not (cells := cells or [PurePosixPath(p) for p in [partners[name]] if p]):
+        cells, nuclei = (beside[path.parent.parent, kind, path.stem] for kind in _KINDS)
+        if not cells and partners[name]:
+            cells = [PurePosixPath(partners[name])]
+        if not cells:
             continue
         source.take(NAME, [*cells, *nuclei])
         try:
@@ -112,9 +115,6 @@ def _from_masks(source: Source, left_out: list[LeftOut]) -> Fields:
                 left_out += [] if new else [LeftOut(str(mask), "this mask is empty. Remove it.")]
         found[name] = instances.paired(*outlines)
     return found
-
-
-_KINDS = ("cells", "nuclei")
 
 
 def _beside_fields(source: Source) -> dict[tuple[PurePosixPath, str, str], list[PurePosixPath]]:
