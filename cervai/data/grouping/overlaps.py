@@ -33,8 +33,9 @@ def overlapping_fields(root: Path, rows: pd.DataFrame) -> list[tuple[str, str]]:
     def grey(name: str) -> np.ndarray:
         return cv2.cvtColor(read_image(root / name), cv2.COLOR_RGB2GRAY)
 
-    def detail(name: str, x: int, y: int, side: int) -> np.ndarray:
+    def detail(cell: tuple[str, int, int], side: int) -> np.ndarray:
         """Any two nuclei look alike from afar, so only the fine grain counts."""
+        name, x, y = cell
         square = cv2.getRectSubPix(grey(name), (side, side), (x, y)).astype(np.float32)
         return cv2.GaussianBlur(square, (0, 0), 1) - cv2.GaussianBlur(square, (0, 0), 3)
 
@@ -42,7 +43,7 @@ def overlapping_fields(root: Path, rows: pd.DataFrame) -> list[tuple[str, str]]:
     for cell, others in zip(cells, alike, strict=True):
         for other in (cells[n] for n in others if n < len(cells)):
             if cell[0] < other[0] and (cell[0], other[0]) not in pairs:
-                squares = detail(*cell, SIDE + 2 * SLACK), detail(*other, SIDE)
+                squares = detail(cell, SIDE + 2 * SLACK), detail(other, SIDE)
                 if cv2.matchTemplate(*squares, cv2.TM_CCOEFF_NORMED).max() > SAME_PIXELS:
                     pairs[cell[0], other[0]] = None
     return list(pairs)

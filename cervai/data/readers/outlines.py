@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 import pandas as pd
+import shapely
 
 from cervai.data import demo
 from cervai.data.annotations import instances
@@ -106,15 +107,27 @@ def _from_masks(source: Source, left_out: list[LeftOut]) -> Fields:
         except InputError as error:
             left_out.append(LeftOut(name, str(error)))
             continue
-        outlines: list[list] = [[], []]
-        for masks, shapes in zip((cells, nuclei), outlines, strict=True):
-            for mask in masks:
-                is_one = mask.parent.name == path.stem and mask.parent.parent.name.lower() in _KINDS
-                read = instances.one_cell if is_one else instances.instances
-                shapes += (new := read(source.root / mask, size))
-                left_out += [] if new else [LeftOut(str(mask), "this mask is empty. Remove it.")]
-        found[name] = instances.paired(*outlines)
+        shapes = (_read(source.root, masks, path.stem, size, left_out) for masks in (cells, nuclei))
+        found[name] = instances.paired(*shapes)
     return found
+
+
+def _read(
+    root: Path,
+    masks: list[PurePosixPath],
+    field: str,
+    size: tuple[int, int],
+    left_out: list[LeftOut],
+) -> list[shapely.Geometry]:
+    """A mask in the field's own folder is one object. Any other may hold many."""
+    shapes = []
+    for mask in masks:
+        is_one = mask.parent.name == field and mask.parent.parent.name.lower() in _KINDS
+        found = (instances.one_cell if is_one else instances.instances)(root / mask, size)
+        if not found:
+            left_out.append(LeftOut(str(mask), "this mask is empty. Remove it."))
+        shapes += found
+    return shapes
 
 
 def _beside_fields(source: Source) -> dict[tuple[PurePosixPath, str, str], list[PurePosixPath]]:
