@@ -15,12 +15,11 @@ from cervai.data.annotations.shapes import CELL
 from cervai.data.left_out import LeftOut
 from cervai.errors import DamagedModelError, InputError
 from cervai.files import LONGEST_NAME, csv_text, is_disk_full
-from cervai.imaging.outlines import polygons_through
 from cervai.imaging.reading import orientation_of
 from cervai.imaging.slides import Scan, open_scan
 from cervai.inference.model import Model
 from cervai.inference.optics import Optics
-from cervai.inference.outlining import measurement_columns
+from cervai.inference.outlining import measurement_columns, polygons_of
 from cervai.inference.screening import (
     CLEAR,
     SUMMARY,
@@ -153,7 +152,7 @@ class Outlining(Screening):
 
     def _note(self, name: str, scan: Scan, scale: float, cells: pd.DataFrame) -> dict[str, Any]:
         if _ranks_among(self.overlays, len(cells), OVERLAYS):
-            picture = outlines_picture(scan, cells[["outline", "nucleus"]].apply(polygons_through))
+            picture = outlines_picture(scan, polygons_of(cells))
             example = Example(name, f"{len(cells):,} cells", [picture], len(cells))
             _insert(self.overlays, example, OVERLAYS)
         return {"cells": len(cells), "status": "not graded"}

@@ -1,7 +1,5 @@
 """Outlines as polygons, in which a pixel spans from one whole number to the next."""
 
-from collections.abc import Iterable
-
 import cv2
 import numpy as np
 import shapely
@@ -16,11 +14,6 @@ def polygon_of(inside: np.ndarray, left: float = 0, top: float = 0) -> shapely.G
     rows, edges = np.nonzero(np.diff(inside.astype(bool), axis=1, prepend=False, append=False))
     runs = shapely.box(edges[::2] + left, rows[::2] + top, edges[1::2] + left, rows[::2] + top + 1)
     return shapely.simplify(shapely.union_all(runs), 0)
-
-
-def polygons_through(outlines: Iterable[np.ndarray | None]) -> np.ndarray:
-    """A valid geometry for each N × 2 array of corners, and an empty one for None."""
-    return shapely.make_valid(np.array([shapely.Polygon(each) for each in outlines], object))
 
 
 def inside_of(outline: shapely.Geometry, left: int, top: int, side: int) -> np.ndarray:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import shapely
 
 from cervai.imaging.morphometry import MEASUREMENTS, as_columns, measure
@@ -51,6 +52,13 @@ class Outliner:
 
 def measurement_columns(in_microns: bool) -> list[str]:
     return [*as_columns(np.empty((0, len(MEASUREMENTS))), float(in_microns)), "cut_off"]
+
+
+def polygons_of(cells: pd.DataFrame) -> pd.DataFrame:
+    """Their `outline` and `nucleus` as valid geometries, which are empty where there is none."""
+    corners = cells[["outline", "nucleus"]].to_numpy()
+    polygons = shapely.make_valid(np.frompyfunc(shapely.Polygon, 1, 1)(corners))
+    return pd.DataFrame(polygons, columns=["outline", "nucleus"])
 
 
 def _corners(pixels: shapely.Geometry, scale: float) -> list[list[float]]:

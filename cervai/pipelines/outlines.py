@@ -19,10 +19,9 @@ from cervai.errors import InputError
 from cervai.evaluation.outlines import GOOD_DICE, dice_of, match_outlines, score_outlines
 from cervai.evaluation.screening import SPARSE, is_sparse, match_cells, score_finding
 from cervai.imaging.masks import LABEL_LEGEND
-from cervai.imaging.outlines import polygons_through
 from cervai.imaging.slides import open_scan
 from cervai.inference.model import Model
-from cervai.inference.outlining import Outliner
+from cervai.inference.outlining import Outliner, polygons_of
 from cervai.inference.screening import screen_scan
 from cervai.pipelines.base import Tables
 from cervai.pipelines.idle import Idle
@@ -118,7 +117,7 @@ class OutlinesPipeline(ScreeningPipeline):
             drawn = marks.dropna(subset="outline")
             with open_scan(table.root / str(name)) as scan:
                 cells = screen_scan(model, scan, table.scale)
-                found = cells[["outline", "nucleus"]].apply(polygons_through)
+                found = polygons_of(cells)
                 outlines.append(_compared(drawn, found))
                 if len(shown) < 2 * SHOWN:
                     good = (outlines[-1]["dice_cell"] > GOOD_DICE).sum()

@@ -11,7 +11,7 @@ from shapely.geometry import shape
 from cervai.data.demo import write_demo_fields
 from cervai.data.demo_outlines import write_demo_outlines
 from cervai.inference.folder import load_model
-from tests.helpers import cervai, pipeline, table
+from tests.helpers import cervai, pipeline, save, table
 
 QUICK = (
     "--finder.epochs",
@@ -35,6 +35,7 @@ def outlined(shared):
         write_demo_outlines(folder / "data", fields=7)
         write_demo_outlines(folder / "data/synthetic", fields=2, seed=1)
         write_demo_outlines(folder / "new", fields=2, seed=2)
+        save(folder / "new/images/glass.png", np.full((200, 200, 3), 230, np.uint8))
         assert pipeline("outlines", folder / "data", folder / "run", *QUICK) == 0
 
     return shared.obtain("outlined", None, build)
@@ -66,7 +67,9 @@ def test_screen_writes_measured_cell_objects_and_no_verdict(outlined, tmp_path, 
     cells = screen(outlined / "run", images, tmp_path / "a", *scale)
     assert np.allclose(cells["cell_area_um2"], cells["cell_area"] / 4, atol=0.1)
     assert not {"prediction", "p_abnormal", "flagged"} & set(cells)
-    assert set(table(tmp_path / "a/images.csv")["status"]) == {"not graded"}
+    summary = table(tmp_path / "a/images.csv").set_index("image")
+    assert set(summary["status"]) == {"not graded"}
+    assert summary["cells"]["glass.png"] == 0
     said = capsys.readouterr().out + (tmp_path / "a/report.html").read_text().partition("<img")[0]
     assert "nothing about disease" in said
     assert "normal" not in said.partition("</style>")[2]
@@ -94,7 +97,7 @@ def test_screening_borrows_the_outliner_at_its_own_scale(outlined, tmp_path):
     cells = screen(tmp_path / "run", outlined / "new/images", tmp_path / "out")
     assert cells[["p_abnormal", "cell_area"]].notna().all(axis=None)
     assert cells["cell_area_um2"].isna().all()  # These files state no scale.
-    feature = json.loads(next((tmp_path / "out").glob("*.geojson")).read_text())["features"][0]
+    feature = json.loads(next((tmp_path / "out").glob("syn*.geojson")).read_text())["features"][0]
     assert feature["properties"]["objectType"] == "cell"
     assert feature["properties"]["classification"]["name"] in set(cells["prediction"])
 
