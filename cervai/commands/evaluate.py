@@ -125,7 +125,7 @@ def _score(trial: Trial, out: Path) -> Tables:
         "left_out": len(table.left_out),
         "notes": notes,
         **trial.pipeline.summarise(tables, table),
-        "methods": f"A {info.variant} model, from a run on {info.trained_on}, was applied "
+        "methods": f"The {info.variant} model, from a run on {info.trained_on}, was applied "
         f"unchanged to {trial.audit['dataset']}. {' '.join(notes)} {grouping_sentence(grouping)} "
         "The 95% intervals come from resampling whole groups.",
     }

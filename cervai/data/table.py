@@ -97,10 +97,12 @@ class SampleTable:
         return replace(self, left_out=(*self.left_out, *inputs))
 
     def describe(self) -> str:
-        return (
-            f"{self.name}: {len(self.rows):,} {self.unit}, {len(self.classes)} classes, "
-            f"{self.rows['group'].nunique():,} groups{', with masks' if self.has_masks else ''}"
-        )
+        counts = [(len(self.rows), self.unit.removesuffix("s"), self.unit)]
+        if "outline" not in self.rows:  # Outlined cells have no classes.
+            counts.append((len(self.classes), "class", "classes"))
+        counts.append((self.rows["group"].nunique(), "group", "groups"))
+        parts = [f"{count:,} {one if count == 1 else many}" for count, one, many in counts]
+        return f"{self.name}: {', '.join(parts)}{', with masks' if self.has_masks else ''}"
 
     def images(self) -> Iterator[np.ndarray]:
         """Each row's pixels, for a network. Neighbouring rows that share a field decode it once."""

@@ -12,10 +12,10 @@ import pandas as pd
 from cervai.data.demo_outlines import write_demo_outlines
 from cervai.data.loading.datamodules import AnyDataModule
 from cervai.data.readers.outlines import read_outlines
-from cervai.data.splits import ROLES, Split
+from cervai.data.splits import ROLES, Split, crossings
 from cervai.data.table import SampleTable
 from cervai.data.windows import Windows, digests_of, regions_of, window_for
-from cervai.errors import InputError
+from cervai.errors import InputError, listing
 from cervai.evaluation.outlines import GOOD_DICE, dice_of, match_outlines, score_outlines
 from cervai.evaluation.screening import SPARSE, is_sparse, match_cells, score_finding
 from cervai.imaging.masks import LABEL_LEGEND
@@ -60,7 +60,15 @@ class OutlinesPipeline(ScreeningPipeline):
         table = replace(table, legend=LABEL_LEGEND[: regions_of(table.rows)])
         if self.settings.split:
             return super().split(table)
-        split = super().split(table.with_rows(table.rows[~table.rows["composite"]]))
+        rows = table.rows
+        # A real field that has a copy among the composites is in their group.
+        trained = rows["group"].isin(rows["group"][rows["composite"]])
+        if "role" in rows and (crossed := crossings(rows[trained])):
+            raise InputError(
+                "The given split leaks: synthetic fields are trained on, and some are copies of "
+                f"held-out fields. Remove those copies:{listing(crossed)}"
+            )
+        split = super().split(table.with_rows(rows[~trained]))
         return replace(
             split, table=table, roles=split.roles.reindex(table.rows.index).fillna("train")
         )

@@ -42,6 +42,7 @@ LEGEND = (
     "Outlines are found cells, in the colour of their predicted class. "
     "Dots are the marked cells, if any, in that of their label."
 )
+UNCHECKED = "Whether it had learned from the test fields was not checked."
 
 
 class ScreeningPipeline(Pipeline):
@@ -147,25 +148,26 @@ class ScreeningPipeline(Pipeline):
         return replace(model, outliner=outliner), self._seen(data, stages.fold)
 
     def facts(self, data: RunData) -> dict[str, Any]:
-        saved = data.saved_finder
+        saved, outliner = data.saved_finder, data.saved_outliner
         return {
             "saved_finder": saved and saved.trained_on,
             "saved_finder_unchecked": bool(saved and not saved.seen),
-            "saved_outliner": data.saved_outliner and data.saved_outliner.trained_on,
+            "saved_outliner": outliner and outliner.trained_on,
+            "saved_outliner_unchecked": bool(outliner and not outliner.seen),
         }
 
     def methods(self, metrics: Mapping[str, Any]) -> list[str]:
-        saved = metrics["saved_outliner"]
-        outlined = f"Found cells were outlined by a saved segmenter, of a run on {saved}."
-        return self._finder_methods(metrics) + [outlined] * bool(saved)
+        sentences = self._finder_methods(metrics)
+        if saved := metrics["saved_outliner"]:
+            sentences += [f"Found cells were outlined by a saved segmenter, of a run on {saved}."]
+        return sentences + [UNCHECKED] * metrics["saved_outliner_unchecked"]
 
     def _finder_methods(self, metrics: Mapping[str, Any]) -> list[str]:
         settings: FinderSettings = self.settings.finder
         matched = f"Found and marked cells were matched one to one within {settings.radius:g} px."
         if saved := metrics["saved_finder"]:
-            unchecked = ["Whether it had learned from the test fields was not checked."]
             reused = f"Cells were found by a saved finder, of a run on {saved}."
-            return [reused, *unchecked * metrics["saved_finder_unchecked"], matched]
+            return [reused, *[UNCHECKED] * metrics["saved_finder_unchecked"], matched]
         if not (records := [each for each in metrics["stages"] if each["stage"] == "find"]):
             weak = "Patches took their whole image's label (weak labels)."
             cut = "Cells were cut out by three thresholds on saturation, and a watershed."

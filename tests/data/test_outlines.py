@@ -59,6 +59,7 @@ def test_overlapping_cells_each_get_their_own_nucleus_and_window(tmp_path):
     table = read(tmp_path)
     assert_both_cells(table.rows)
     assert not table.left_out
+    assert table.describe() == "Outlined fields: 2 cells, 1 group"
     assert window_for(table.rows) == 160
     windows = Windows.of(survey(table).table, 160, 2).images_and_masks()
     for (image, mask), cell in zip(windows, CELLS, strict=True):
@@ -91,6 +92,38 @@ def test_masks_of_regions_or_of_another_size_are_refused(tmp_path):
         read(tmp_path)
     save(tmp_path / "masks/a.png", painted(*CELLS)[1:])
     with pytest.raises(InputError, match="200×199"):
+        read(tmp_path)
+
+
+def test_masks_of_cytoplasm_alone_get_their_nuclei(tmp_path):
+    with_masks(tmp_path, cells=shapely.difference(CELLS, NUCLEI))
+    assert_both_cells(read(tmp_path).rows)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("cells/a.png", "regions or classes"), ("cells/a/all.png", "many separate")]
+)
+def test_many_cells_are_not_taken_for_one(tmp_path, name, cause):
+    save(tmp_path / "images/a.png", grain(0))
+    normal, abnormal = (
+        painted(*(shapely.Point(x, y).buffer(20) for x in (40, 100, 160))) for y in (50, 150)
+    )
+    save(tmp_path / name, (normal + 2 * abnormal).astype(np.uint8))
+    with pytest.raises(InputError, match=cause):
+        read(tmp_path)
+
+
+def test_a_cell_that_its_neighbour_cuts_in_two_stays_one(tmp_path):
+    save(tmp_path / "images/a.png", grain(0))
+    over = painted(shapely.LineString([(80, 40), (80, 170)]).buffer(15))
+    save(tmp_path / "cells/a.png", np.where(over, 2, painted(CELLS[0])).astype(np.uint8))
+    assert len(read(tmp_path).rows) == 2
+
+
+def test_a_label_image_beside_single_masks_is_refused(tmp_path):
+    with_masks(tmp_path)
+    save(tmp_path / "cells/a.png", painted(*CELLS))
+    with pytest.raises(InputError, match="count them twice"):
         read(tmp_path)
 
 

@@ -184,7 +184,7 @@ def test_herlev_sorted_into_other_folders_keeps_its_masks_and_groups(tmp_path):
 
 def test_a_masks_folder_beside_a_public_dataset_holds_no_cells(tmp_path):
     save_cells(tmp_path, [f"{kind}/im_Parabasal/001_01.png" for kind in ("images", "masks")])
-    assert read(tmp_path).describe() == "SIPaKMeD: 1 cells, 1 classes, 1 groups, with masks"
+    assert read(tmp_path).describe() == "SIPaKMeD: 1 cell, 1 class, 1 group, with masks"
 
 
 @pytest.mark.parametrize(

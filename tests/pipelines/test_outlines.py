@@ -8,9 +8,16 @@ import pytest
 import shapely
 from shapely.geometry import shape
 
+from cervai.config.recipes import load_settings
 from cervai.data.demo import write_demo_fields
 from cervai.data.demo_outlines import write_demo_outlines
+from cervai.data.options import DataOptions
+from cervai.data.readers.outlines import read_outlines
+from cervai.data.survey import survey
+from cervai.errors import InputError
 from cervai.inference.folder import load_model
+from cervai.pipelines.outlines import OutlinesPipeline
+from cervai.store import Store
 from tests.helpers import cervai, pipeline, save, table
 
 QUICK = (
@@ -52,9 +59,27 @@ def test_a_run_scores_every_test_cell_and_only_trains_on_composites(outlined):
     assert not (run / "errors.csv").exists()
 
 
+def test_a_field_with_a_copy_among_the_composites_is_never_held_out(tmp_path):
+    def split(root, folds):
+        kind = OutlinesPipeline("outlines", load_settings(overrides={"folds": folds}), Store(root))
+        return kind.split(survey(read_outlines(root, DataOptions())).table).as_rows()
+
+    write_demo_outlines(tmp_path / "a", fields=5)
+    write_demo_outlines(tmp_path / "a/synthetic", fields=1)
+    rows = split(tmp_path / "a", 2)
+    assert set(rows["role"][rows["image"].str.endswith("000_0.png")]) == {"train"}
+
+    write_demo_outlines(tmp_path / "b/train", fields=3, seed=1)
+    for name in ("test", "synthetic"):
+        write_demo_outlines(tmp_path / "b" / name, fields=1)
+    with pytest.raises(InputError, match="copies of held-out fields"):
+        split(tmp_path / "b", 1)
+
+
 def test_evaluate_gives_the_runs_own_rows(outlined, tmp_path):
     assert cervai("evaluate", outlined / "run", outlined / "data", "--out", tmp_path) == 0
     assert table(tmp_path / "outlines.csv").equals(table(outlined / "run/outlines.csv"))
+    assert "The outlines model" in (tmp_path / "report.html").read_text()
 
 
 def screen(model, images, out, *options):
@@ -90,9 +115,12 @@ def test_screen_writes_measured_cell_objects_and_no_verdict(outlined, tmp_path, 
 def test_screening_borrows_the_outliner_at_its_own_scale(outlined, tmp_path):
     model = load_model(outlined / "run")
     write_demo_fields(tmp_path / "fields", fields=9)
-    saved = ["--segmenter.model", outlined / "run", "--finder.model", outlined / "run"]
+    lone = shutil.copytree(outlined / "run/model", tmp_path / "away/model")
+    saved = ["--segmenter.model", lone, "--finder.model", outlined / "run"]
     options = [*saved, "--data.microns", 0.55, "--classifier.epochs", 1]
     assert pipeline("screening", tmp_path / "fields", tmp_path / "run", *options) == 0
+    methods = json.loads((tmp_path / "run/metrics.json").read_text())["methods"]
+    assert methods.partition("saved segmenter")[2].count("was not checked") == 1
     assert load_model(tmp_path / "run").outliner.window == round(model.outliner.window / 1.1)
     cells = screen(tmp_path / "run", outlined / "new/images", tmp_path / "out")
     assert cells[["p_abnormal", "cell_area"]].notna().all(axis=None)

@@ -44,7 +44,13 @@ def _polygons(labels: np.ndarray) -> list[shapely.Geometry]:
 
 def one_cell(path: Path, size: tuple[int, int]) -> list[shapely.Geometry]:
     """All that is not black. Nothing, if the mask is empty."""
-    return _polygons((_codes(path, size) != 0).astype(np.uint8))
+    found = _polygons((_codes(path, size) != 0).astype(np.uint8))
+    if _are_scattered(found):
+        raise InputError(
+            f"{path} holds many separate shapes, but a file in a field's folder is one cell or "
+            "nucleus. Put a mask of them all beside that folder, under the field's name."
+        )
+    return found
 
 
 def instances(path: Path, size: tuple[int, int]) -> list[shapely.Geometry]:
@@ -54,25 +60,33 @@ def instances(path: Path, size: tuple[int, int]) -> list[shapely.Geometry]:
     if len(values) <= 2:
         return _polygons(ndimage.label(codes, np.ones((3, 3)))[0])
     found = _polygons(np.searchsorted(values, codes))
-    if len(values) <= MOST_REGIONS and _are_regions(found):
+    if _are_scattered(found) or (len(values) <= MOST_REGIONS and _are_regions(found)):
         raise InputError(
-            f"{path} seems to hold regions, such as cytoplasm and nucleus, not single cells. Give "
-            "each cell its own value, and put the nuclei in a folder named nuclei."
+            f"{path} seems to hold regions or classes, such as cytoplasm and nucleus, not single "
+            "cells. Give each cell its own value, and put the nuclei in a folder named nuclei."
         )
     return found
 
 
+def _are_scattered(found: list[shapely.Geometry]) -> bool:
+    """A neighbour may cut a cell in two, but most of each then still lies in one piece."""
+    largest = sum(shapely.area(shapely.get_parts(each)).max() for each in found)
+    return bool(largest < sum(each.area for each in found) / 2)
+
+
+def _filled(shape: shapely.Geometry) -> shapely.Geometry:
+    return shapely.union_all(shapely.polygons(shapely.get_exterior_ring(shapely.get_parts(shape))))
+
+
 def _are_regions(found: list[shapely.Geometry]) -> bool:
     """Whether all of one value lies in the holes of another."""
-    filled = [
-        shapely.union_all(shapely.polygons(shapely.get_exterior_ring(shapely.get_parts(each))))
-        for each in found
-    ]
+    filled = list(map(_filled, found))
     return any(a is not b and a.covers(b) for a in filled for b in filled)
 
 
 def paired(cells: list[shapely.Geometry], nuclei: list[shapely.Geometry]) -> list[Shape]:
     """Each cell with its nucleus, and a point for each nucleus that no cell takes."""
+    cells = list(map(_filled, cells))  # A mask of cytoplasm has a hole where the nucleus is.
     owned, nuclei = _owned(cells, nuclei), list(nuclei)
     least = DOUBLE * np.median(shapely.area(nuclei)) if nuclei else 0
     for cell in (cell for n, cell in enumerate(cells) if n not in owned):

@@ -123,6 +123,11 @@ def _read(
     shapes = []
     for mask in masks:
         is_one = mask.parent.name == field and mask.parent.parent.name.lower() in _KINDS
+        if not is_one and len(masks) > 1:
+            raise InputError(
+                f"{root / mask} holds all the shapes of its field, and so further masks would "
+                f"count them twice. Keep either it or the others:{listing(map(str, masks))}"
+            )
         found = (instances.one_cell if is_one else instances.instances)(root / mask, size)
         if not found:
             left_out.append(LeftOut(str(mask), "this mask is empty. Remove it."))
