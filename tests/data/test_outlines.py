@@ -235,3 +235,14 @@ def test_a_models_outlines_count_only_once_they_are_confirmed(tmp_path):
         read(tmp_path)
     path.write_text(path.read_text().replace('"objectType"', '"isLocked":true,"objectType"'))
     assert_both_cells(read(tmp_path).rows)
+
+
+def test_nuclei_among_the_cells_files_are_nuclei_and_no_two_fields_share_masks(tmp_path):
+    with_masks(tmp_path)
+    (tmp_path / "nuclei/a.png").unlink()
+    for number, nucleus in enumerate(NUCLEI):
+        save(tmp_path / f"cells/a/Nucleus{number}.png", painted(nucleus))
+    assert_both_cells(read(tmp_path).rows)
+    save(tmp_path / "images/a.jpg", grain(5))
+    with pytest.raises(InputError, match="would share the mask"):
+        read(tmp_path)

@@ -94,6 +94,7 @@ def _from_masks(source: Source, left_out: list[LeftOut]) -> Fields:
     partners, _, unused = pair(fields, [mask for mask in source.masks if mask not in own])
     left_out += unused
     found: Fields = {}
+    owners: dict[PurePosixPath, str] = {}
     for name in fields:
         path = PurePosixPath(name)
         cells, nuclei = (beside[path.parent.parent, kind, path.stem] for kind in _KINDS)
@@ -101,6 +102,8 @@ def _from_masks(source: Source, left_out: list[LeftOut]) -> Fields:
             cells = [PurePosixPath(partners[name])]
         if not cells:
             continue
+        if (other := owners.setdefault(cells[0], name)) != name:
+            raise InputError(f"{other} and {name} would share the mask {cells[0]}. Keep one.")
         source.take(NAME, [*cells, *nuclei])
         try:
             size = frame_of(source.root / name).inverse.size
@@ -142,7 +145,9 @@ def _beside_fields(source: Source) -> dict[tuple[PurePosixPath, str, str], list[
     for file in sorted([*source.images, *source.masks]):
         for folder, field in ((file.parent, file.stem), (file.parent.parent, file.parent.name)):
             if folder.name.lower() in _KINDS and folder.parent in homes:
-                beside[folder.parent, folder.name.lower(), field].append(file)
+                named = field != file.stem and file.stem.lower().startswith("nuc")
+                kind = "nuclei" if named else folder.name.lower()
+                beside[folder.parent, kind, field].append(file)
     return beside
 
 
