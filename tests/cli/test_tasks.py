@@ -162,7 +162,7 @@ def test_the_finder_fits_on_tiles_of_marked_fields(demo, tmp_path, handed_over, 
     assert cervai(*command, marks) == 0
     [(task, datamodule, _)] = handed_over
     assert (task.network.spec["encoder"], datamodule.zoom) == ("test_resnet", 0.5)
-    refused(cervai(*command, demo), "marked as a point")
+    refused(cervai(*command, demo), "marked as points")
 
 
 def test_a_config_and_checkpoint_with_flat_keys_still_work(demo, tmp_path, refused):
