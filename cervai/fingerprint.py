@@ -44,6 +44,10 @@ def content_digest(path: Path) -> str:
 
 @cache
 def _digest(path: Path, *version: int) -> str:
+    return sha256_of(path)
+
+
+def sha256_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

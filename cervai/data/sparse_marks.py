@@ -75,3 +75,8 @@ def has_sparse_marks(table: SampleTable, zoom: float, whose: str = "these fields
     if marking.sparse:
         say(f"  Sparse marks: on {marking.marked} of {marking.nuclei} plain nuclei in {whose}.")
     return marking.sparse
+
+
+def learns_from_sparse_marks(train: SampleTable, val: SampleTable, zoom: float) -> bool:
+    both = train.with_rows(pd.concat([train.rows, val.rows]))
+    return has_sparse_marks(both, zoom, "training and validation fields")

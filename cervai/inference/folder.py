@@ -18,6 +18,7 @@ from torch import nn
 from cervai import __version__, hardware
 from cervai.errors import InputError
 from cervai.files import read_json, write_json
+from cervai.fingerprint import sha256_of
 from cervai.inference.abstention import Abstention
 from cervai.inference.calibration import Calibration, Scaling
 from cervai.inference.finding import Finder, LearnedFinder, ThresholdFinder
@@ -83,11 +84,7 @@ def save_model(model: Model, folder: Path) -> str:
 
 
 def _checksums(folder: Path, names: Iterable[str]) -> dict[str, str]:
-    found = {}
-    for name in names:
-        with (folder / name).open("rb") as file:
-            found[name] = hashlib.file_digest(file, "sha256").hexdigest()
-    return found
+    return {name: sha256_of(folder / name) for name in names}
 
 
 def _checksum_of(description: dict[str, Any]) -> str:

@@ -85,6 +85,10 @@ class Pipeline:
             say(f"  {note}")
         return split
 
+    def refuse_further_datasets(self) -> None:
+        if self.settings.data.also:
+            raise InputError("data.also is for the variants. Leave it out in this pipeline.")
+
     def check(self, data: RunData) -> RunData:
         """Refuse what would fail only after hours of training, and add what else it needs."""
         return data

@@ -44,8 +44,7 @@ class CervigramPipeline(Pipeline):
         return bool(data.cohort.table.abnormal) and self.settings.lesions == "learned"
 
     def check_table(self, table: SampleTable) -> SampleTable:
-        if self.settings.data.also:
-            raise InputError("data.also is for the variants. Leave it out in this pipeline.")
+        self.refuse_further_datasets()
         if table.crop:
             raise InputError(f"{table.root} marks cells in fields. Use `screening` or `baseline`.")
         return super().check_table(table)

@@ -1,6 +1,5 @@
 """Datasets, segmenters and finders that a run borrows."""
 
-import hashlib
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
@@ -18,6 +17,7 @@ from cervai.data.splits import make_split, thin_classes
 from cervai.data.survey import survey
 from cervai.data.table import SampleTable
 from cervai.errors import InputError, listing
+from cervai.fingerprint import sha256_of
 from cervai.inference.finding import LearnedFinder
 from cervai.inference.folder import find_model, load_model
 from cervai.inference.model import Model
@@ -149,5 +149,4 @@ def _borrowed(path: Path, model: Model, part: str, cohort: Cohort) -> tuple[str,
             f"of its run with --split, or train a new {part}:"
             f"{listing(cohort.table.rows['image'][leaked].drop_duplicates())}"
         )
-    with (find_model(path) / f"{part}.safetensors").open("rb") as weights:
-        return hashlib.file_digest(weights, "sha256").hexdigest(), seen
+    return sha256_of(find_model(path) / f"{part}.safetensors"), seen

@@ -47,8 +47,7 @@ class OutlinesPipeline(ScreeningPipeline):
         return read_outlines(source.locate(), source.options)
 
     def check_table(self, table: SampleTable) -> SampleTable:
-        if self.settings.data.also:
-            raise InputError("data.also is for the variants. Leave it out in this pipeline.")
+        self.refuse_further_datasets()
         if self.settings.segmenter.model:
             raise InputError("This pipeline trains the segmenter. Leave out segmenter.model.")
         if self.settings.finder.method == "thresholds":

@@ -10,7 +10,7 @@ import pandas as pd
 from cervai.config.settings import FinderSettings
 from cervai.console import say
 from cervai.data.demo import write_demo_fields
-from cervai.data.sparse_marks import has_sparse_marks
+from cervai.data.sparse_marks import has_sparse_marks, learns_from_sparse_marks
 from cervai.data.table import SampleTable
 from cervai.errors import InputError
 from cervai.evaluation.screening import (
@@ -55,8 +55,7 @@ class ScreeningPipeline(Pipeline):
 
     def check_table(self, table: SampleTable) -> SampleTable:
         table = super().check_table(table)
-        if self.settings.data.also:
-            raise InputError("data.also is for the variants. Leave it out in this pipeline.")
+        self.refuse_further_datasets()
         settings = self.settings.finder
         if settings.model and settings.method == "thresholds":
             raise InputError("Give either --finder.model or --finder.method thresholds, not both.")
@@ -95,8 +94,7 @@ class ScreeningPipeline(Pipeline):
         settings = self.settings.finder
         if settings.marks != "auto":
             return settings.marks == "sparse" and rows.train.marked
-        both = rows.train.with_rows(pd.concat([rows.train.rows, rows.val.rows]))
-        return has_sparse_marks(both, settings.zoom, "training and validation fields")
+        return learns_from_sparse_marks(rows.train, rows.val, settings.zoom)
 
     def sections(self, data: RunData) -> list[str]:
         return ["finder"] * self._learns_finder(data.cohort.table) + ["classifier"]

@@ -52,11 +52,15 @@ def _keys(rows: pd.DataFrame) -> list[str]:
     return [*identity_columns(rows), *(["repeat"] if "repeat" in rows else [])]
 
 
+def _has_the_earlier_rule(metrics: dict[str, Any]) -> bool:
+    """Before format 4 a run's answer was its likeliest class, and it gave no `review_share`."""
+    return "review_share" not in metrics
+
+
 def _decided(rows: pd.DataFrame, metrics: dict[str, Any]) -> pd.DataFrame:
-    """Before format 4 a run's answer was its likeliest class, which is another rule."""
-    classes = pd.Index(metrics["classes"])
-    if "review_share" in metrics:
+    if not _has_the_earlier_rule(metrics):
         return rows
+    classes = pd.Index(metrics["classes"])
     probabilities = rows["p:" + classes].to_numpy(float)
     return rows.assign(prediction=classes[decide(probabilities, classes.isin(metrics["abnormal"]))])
 
@@ -94,8 +98,8 @@ def _metrics(run: RunFolder) -> dict[str, Any]:
     metrics = run.metrics()
     if not metrics["classes"]:
         raise InputError(f"{run.path} grades no cell, so it cannot be compared. Leave it out.")
-    rows = run.table("predictions.csv")
-    if not (decided := _decided(rows, metrics)).equals(rows):
+    rows = run.table("predictions.csv") if _has_the_earlier_rule(metrics) else None
+    if rows is not None and not (decided := _decided(rows, metrics)).equals(rows):
         say(f"{run.path} is from an earlier cervai, so it is scored again by today's rule.")
         scheme = metrics["classes"], metrics["abnormal"], metrics.get("grades", {})
         metrics |= score_predictions(Scores(decided, *scheme))

@@ -7,7 +7,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-import pandas as pd
 from pydantic import ValidationError
 
 from cervai.console import say
@@ -20,7 +19,7 @@ from cervai.data.loading.tiles import cache_tiles
 from cervai.data.options import DataOptions
 from cervai.data.readers import cric, herlev, mendeley, mobileodt, read_table, sipakmed
 from cervai.data.readers.common import Reader
-from cervai.data.sparse_marks import has_sparse_marks
+from cervai.data.sparse_marks import learns_from_sparse_marks
 from cervai.data.splits import Split, make_split, read_split
 from cervai.data.survey import Survey, survey
 from cervai.data.table import SampleTable
@@ -145,7 +144,7 @@ class AnyDataModule(BaseDataModule):
     @property
     def identity(self) -> str:
         """Of what a task learns from it: the rows, their classes, and the size it sees them at."""
-        return key_of([self.state_dict(), self.classes, self.size, getattr(self, "zoom", 1)])
+        return key_of([self.state_dict(), self.classes])
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         for name in self.scale_names:
@@ -194,8 +193,7 @@ class TileDataModule(AnyDataModule):
     def sparse(self) -> bool:
         """Whether the training and validation fields leave most nuclei unmarked."""
         train, val = (self.split.part(self.split.folds[0], role) for role in ("train", "val"))
-        both = train.with_rows(pd.concat([train.rows, val.rows]))
-        return has_sparse_marks(both, self.zoom, "training and validation fields")
+        return learns_from_sparse_marks(train, val, self.zoom)
 
     def _cached(self, rows: SampleTable) -> ArrayCache:
         if not rows.marked:
