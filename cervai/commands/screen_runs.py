@@ -24,6 +24,7 @@ from cervai.inference.screening import (
     CLEAR,
     SUMMARY,
     cell_columns,
+    drawn_outlines,
     fewest_cells,
     picture_of,
     screen_scan,
@@ -111,7 +112,8 @@ class Screening:
             for note in scan.notes:
                 say(f"{name}: {note}")
             microns = self.optics.given or scan.microns
-            cells = screen_scan(self.model, scan, scale, self.tile, journal, microns)
+            cells = screen_scan(self.model, scan, scale, self.tile, journal, microns).rows
+            cells = drawn_outlines(cells, (self.model.info.crop or 0) / scale)
             if not geojson.exists():  # One from before an interruption may hold corrections.
                 write_detections(geojson, _detections(cells, self.colours), orientation_of(path))
             summary = self._note(name, scan, scale, cells)

@@ -46,7 +46,7 @@ class Outliner:
                     **{name: values.item() for name, values in columns.items()},
                     "cut_off": whole.intersects(seen.boundary),
                     "outline": _corners(whole, scale),
-                    "nucleus": _corners(core, scale),
+                    "nucleus": None if whole.is_empty else _corners(core, scale),
                 }
 
 
@@ -61,8 +61,8 @@ def polygons_of(cells: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(polygons, columns=["outline", "nucleus"])
 
 
-def _corners(pixels: shapely.Geometry, scale: float) -> list[list[float]]:
+def _corners(pixels: shapely.Geometry, scale: float) -> np.ndarray:
     """Through the middle of each stair step, which keeps the area and needs far fewer corners."""
     steps = shapely.get_coordinates(shapely.segmentize(pixels, 1))
     smooth = shapely.simplify(shapely.Polygon((steps[:-1] + steps[1:]) / 2), 0.4)
-    return (shapely.get_coordinates(smooth) / scale).round(2).tolist()
+    return (shapely.get_coordinates(smooth) / scale).round(2).astype(np.float32)

@@ -1,8 +1,7 @@
 """One field or slide: find its cells and grade them, keeping each finished tile."""
 
-import json
 import math
-from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +11,10 @@ import pandas as pd
 from cervai.console import progress_bar
 from cervai.evaluation.decision import ABNORMAL_FROM
 from cervai.imaging.slides import Scan
+from cervai.imaging.tiling import Tile
 from cervai.imaging.views import filled_outside
 from cervai.inference.abstention import DISPUTED, SHIFTED, UNLIKE
+from cervai.inference.cell_table import SHAPES, CellTable
 from cervai.inference.finding import TILE, Cell
 from cervai.inference.model import Model
 from cervai.inference.outlining import measurement_columns
@@ -37,21 +38,28 @@ def picture_of(scan: Scan, scale: float, x: int, y: int, side: int) -> np.ndarra
 
 def _described(
     model: Model, scan: Scan, scale: float, cells: list[Cell], microns: float | None
-) -> list[Record]:
-    records: list[Any] = [{} for _ in cells]
+) -> CellTable:
+    rows, embeddings = pd.DataFrame(index=range(len(cells))), np.empty((len(cells), 0), np.float16)
+    places = (np.reshape([(cell.x, cell.y) for cell in cells], (-1, 2)) + 0.5) / scale
+    rows[["x", "y"]] = places.astype(int)
     if model.classifiers:
         crop = model.info.crop
         assert crop, "a model with a finder grades crops"
-        crops = (crop_of(scan, scale, cell.x, cell.y, cell.side or crop) for cell in cells)
-        records = model.table(model.run(crops)).to_dict("records")
-    for cell, record in zip(cells, records, strict=True):
-        x, y = (int((place + 0.5) / scale) for place in (cell.x, cell.y))
-        outline = None if cell.outline is None else (cell.outline / scale).round(1).tolist()
-        record.update(x=x, y=y, p_cell=cell.confidence, outline=outline)
+        graded = list(model.run(crop_of(scan, scale, c.x, c.y, c.side or crop) for c in cells))
+        rows = rows.join(model.table(graded))
+        embeddings = (
+            np.array([each.features for each in graded], np.float16) if cells else embeddings
+        )
+    rows["p_cell"] = np.array([cell.confidence for cell in cells], float)
+    outlines = [None if cell.outline is None else (cell.outline / scale).round(1) for cell in cells]
+    rows = rows.assign(outline=pd.Series(outlines, dtype=object), nucleus=None)
     if model.outliner:
-        outlined = model.outliner.describe(scan, scale, cells, microns)
-        records = [record | more for record, more in zip(records, outlined, strict=True)]
-    return records
+        outlined = pd.DataFrame(
+            model.outliner.describe(scan, scale, cells, microns),
+            columns=[*measurement_columns(bool(model.info.microns)), *SHAPES],
+        )
+        rows = rows.drop(columns=list(SHAPES)).join(outlined)
+    return CellTable(rows, embeddings)
 
 
 def cell_columns(model: Model) -> list[str]:
@@ -61,18 +69,6 @@ def cell_columns(model: Model) -> list[str]:
     return ["x", "y", *graded, "p_cell", *measured]
 
 
-def _kept(journal: Path) -> Iterator[list[Record]]:
-    """The tiles that an earlier run finished. A line that a kill cut short is dropped."""
-    with journal.open("ab+") as file:
-        file.seek(0)
-        for line in iter(file.readline, b""):
-            if line.endswith(b"\n"):
-                yield json.loads(line)
-            else:
-                file.truncate(file.tell() - len(line))
-                break
-
-
 def screen_scan(
     model: Model,
     scan: Scan,
@@ -80,42 +76,41 @@ def screen_scan(
     tile: int = TILE,
     journal: Path | None = None,
     microns: float | None = None,
-) -> pd.DataFrame:
-    """A row for each cell, with `x`, `y`, `outline` and `nucleus` in the scan's own pixels.
-
-    `nucleus` is None for a cell that was not outlined, and `outline` may then be only a marker.
-    """
+) -> CellTable:
+    """Its cells, from top to bottom. The folder `journal` keeps each tile as it is finished."""
     finder = model.finder
     assert finder is not None
-    tiles = finder.tiles(scan, scale, tile)
-    columns = [*cell_columns(model), "outline", "nucleus"]
 
-    def as_table(records: list[Record]) -> pd.DataFrame:
-        for record in records:
-            circle = MARKER_SHARE * (model.info.crop or 0) / scale * _CIRCLE + (
-                record["x"],
-                record["y"],
-            )
-            nucleus = np.array(record.get("nucleus", ()), np.float32).reshape(-1, 2)
-            record["nucleus"] = nucleus if model.outliner and record["outline"] else None
-            record["outline"] = np.array(record["outline"] or circle, np.float32)
-        return pd.DataFrame(records, columns=columns)
+    def screened(box: Tile) -> CellTable:
+        kept = journal and journal / f"{box.left}_{box.top}.safetensors"
+        if kept and kept.exists():
+            return CellTable.load(kept)
+        cells = _described(model, scan, scale, finder.find(scan, scale, box), microns)
+        if kept and len(cells):
+            cells.save(kept)
+        return cells
 
-    done = [
-        as_table(records) if records else None for records in (_kept(journal) if journal else ())
-    ]
+    if journal:
+        journal.mkdir(parents=True, exist_ok=True)
     with progress_bar() as bar:
-        for box in bar.track(tiles[len(done) :], description="Screening"):
-            records = _described(model, scan, scale, finder.find(scan, scale, box), microns)
-            if journal:
-                with journal.open("a", encoding="utf-8") as file:
-                    file.write(json.dumps(records) + "\n")
-            done.append(as_table(records) if records else None)
-    parts = [part for part in done if part is not None] or [as_table([])]
-    cells = pd.concat(parts).sort_values(["y", "x"], ignore_index=True)
+        tiles = bar.track(finder.tiles(scan, scale, tile), description="Screening")
+        cells = CellTable.joined(list(map(screened, tiles)))
+    cells = cells.take(np.lexsort((cells.rows["x"], cells.rows["y"])))
     if not model.classifiers:
         return cells
-    return model.with_batch_marks(cells).assign(unusual=cells["unusual"])
+    marked = model.with_batch_marks(cells.rows).assign(unusual=cells.rows["unusual"])
+    return replace(cells, rows=marked)
+
+
+def drawn_outlines(cells: pd.DataFrame, crop: float) -> pd.DataFrame:
+    """With a circle for each cell that has no outline. `crop` is in the same pixels."""
+    circle = (MARKER_SHARE * crop * _CIRCLE).astype(np.float32)
+    places = cells[["x", "y"]].to_numpy(np.float32)
+    outlines = [
+        circle + place if outline is None or not len(outline) else outline
+        for outline, place in zip(cells["outline"], places, strict=True)
+    ]
+    return cells.assign(outline=pd.Series(outlines, cells.index, dtype=object))
 
 
 def fewest_cells(scan: Scan, scale: float = 1) -> int:

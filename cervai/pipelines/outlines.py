@@ -123,7 +123,7 @@ class OutlinesPipeline(ScreeningPipeline):
         for name, marks in rows.groupby("image", sort=False):
             drawn = marks.dropna(subset="outline")
             with open_scan(table.root / str(name)) as scan:
-                cells = screen_scan(model, scan, table.scale)
+                cells = screen_scan(model, scan, table.scale).rows
                 found = polygons_of(cells)
                 outlines.append(_compared(drawn, found))
                 if len(shown) < 2 * SHOWN:

@@ -24,7 +24,7 @@ from cervai.evaluation.screening import (
 from cervai.imaging.slides import open_scan
 from cervai.inference.finding import Finder, ThresholdFinder
 from cervai.inference.model import Model
-from cervai.inference.screening import fewest_cells, screen_scan, summary_of
+from cervai.inference.screening import drawn_outlines, fewest_cells, screen_scan, summary_of
 from cervai.pipelines.base import Pipeline, Tables
 from cervai.pipelines.calibrating import calibrated
 from cervai.pipelines.finders import patches, train_finder
@@ -220,10 +220,11 @@ class ScreeningPipeline(Pipeline):
             known = {"image": name, "group": marks["group"].iloc[0]}
             with open_scan(table.root / str(name)) as scan:
                 # Outlines change no score, and cost more than the grading.
-                cells = screen_scan(replace(model, outliner=None), scan, table.scale)
+                cells = screen_scan(replace(model, outliner=None), scan, table.scale).rows
                 summary = summary_of(cells, fewest_cells(scan, table.scale))
                 if place % every == 0 and len(shown) < SHOWN:
-                    picture = overlay(scan, cells, colours, marks if "x" in marks else None)
+                    drawn = drawn_outlines(cells, (model.info.crop or 0) / table.scale)
+                    picture = overlay(scan, drawn, colours, marks if "x" in marks else None)
                     shown.append(Example(str(name), f"{len(cells):,} cells found", [picture]))
             fields.append(known | {"sick": marks["label"].isin(abnormal).any()} | summary)
             if name in complete:

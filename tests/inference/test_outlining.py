@@ -29,5 +29,5 @@ def test_cells_are_measured_in_the_scans_own_pixels_and_microns(scale):
     assert shapely.Polygon(whole["outline"]).bounds == pytest.approx((70, 120, 130, 180), abs=1)
     assert (whole["cut_off"], cut["cut_off"]) == (False, True)
     assert np.max(cut["outline"]) == 300
-    assert glass["outline"] == []
+    assert len(glass["outline"]) == 0
     assert np.isnan(glass["cell_area"])

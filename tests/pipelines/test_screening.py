@@ -220,8 +220,6 @@ def test_an_interrupted_slide_continues_and_glass_is_skipped(
     monkeypatch.setattr(LearnedFinder, "_heat", counted)
     stop = 3
     assert screen("resumed") == 130
-    with next((tmp_path / "resumed/.screening").glob("*/*")).open("a") as journal:
-        journal.write('[{"x": 1')
     refused(screen("resumed", tile=256), "unfinished")
     stop = None
     assert screen("resumed") == 0
@@ -293,7 +291,9 @@ def test_the_papers_method_runs_on_points_and_on_weak_labels(fields, tmp_path, c
 def test_an_exported_model_screens_alike(run, smear, tmp_path):
     assert cervai("export", run, "--out", tmp_path / "onnx") == 0
     with open_scan(save(tmp_path / "a.png", smear[0][:700, :900])) as scan:
-        before, after = (screening.screen_scan(load(m), scan) for m in (run, tmp_path / "onnx"))
+        before, after = (
+            screening.screen_scan(load(m), scan).rows for m in (run, tmp_path / "onnx")
+        )
     columns = ["x", "y", "p_abnormal"]
     assert len(before) > 12
     assert np.allclose(before[columns], after[columns], atol=1e-3)
