@@ -1,10 +1,11 @@
 """One way to read a whole slide or an ordinary field, a window at a time and at any scale."""
 
+import copy
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import product
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import numpy as np
 from PIL import Image
 
 from cervai.errors import InputError
+from cervai.imaging import glass
 from cervai.imaging.formats.names import SLIDE_SUFFIXES
 from cervai.imaging.formats.opening import open_scenes
 from cervai.imaging.formats.parts import parts_of_slides
@@ -47,7 +49,24 @@ class Scan:
         self.notes = pyramid.notes
         self._levels = pyramid.levels
         self._background = pyramid.background
+        self._gains: np.ndarray | None = None
         self._block = lru_cache(_CACHED_BLOCKS)(self._render_block)
+
+    @cached_property
+    def glass(self) -> np.ndarray:
+        """The colour of the empty glass, as it was scanned."""
+        level, factor = self._coarsest(*[glass.reduction(self.size)] * 2)
+        (_, right), (_, bottom) = (
+            level.cover(axis, 0, level.size[axis], factor) for axis in (0, 1)
+        )
+        return glass.colour_among(level.reduced((0, 0, right, bottom), factor))
+
+    def levelled(self) -> "Scan":
+        """The same image, with its glass brought to one light grey."""
+        factors = glass.gains(self.glass)
+        other = copy.copy(self)
+        other._gains = factors
+        return other
 
     def scaled_size(self, scale: float) -> tuple[int, int]:
         if not 0 < scale < math.inf:
@@ -64,6 +83,8 @@ class Scan:
             _block_parts(int(y), int(bottom)), _block_parts(int(x), int(right))
         ):
             pixels[to_rows, to_columns] = self._block(column, row, scale)[block_rows, block_columns]
+        if self._gains is not None:
+            pixels = glass.with_gains(pixels, self._gains)
         if (x, y, right, bottom) == (left, top, left + width, top + height):
             return pixels
         return pixels.take(rows - y, axis=0).take(columns - x, axis=1)
@@ -90,7 +111,11 @@ class Scan:
         darkest[unscanned], lightest[unscanned] = 255, 0
         square = np.ones((GLASS_SIDE, GLASS_SIDE), np.uint8)
         ranges = cv2.subtract(cv2.dilate(lightest, square), cv2.erode(darkest, square))
-        return all(channel.max() <= GLASS_RANGE for channel in cv2.split(ranges)[:3])
+        # In a dim image, cells are faint too.
+        limits = GLASS_RANGE / (1 if self._gains is None else self._gains.clip(min=1))
+        return bool(
+            np.all([channel.max() for channel in cv2.split(ranges)[:3]] <= np.array(limits))
+        )
 
     def _places(
         self, left: int, top: int, width: int, height: int, scale: float
