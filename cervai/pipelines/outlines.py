@@ -24,10 +24,10 @@ from cervai.inference.model import Model
 from cervai.inference.outlining import Outliner, polygons_of
 from cervai.inference.screening import screen_scan
 from cervai.pipelines.base import Tables
+from cervai.pipelines.fields import FieldsPipeline
 from cervai.pipelines.idle import Idle
 from cervai.pipelines.run_data import RunData
 from cervai.pipelines.scoring import counts_of
-from cervai.pipelines.screening import ScreeningPipeline
 from cervai.pipelines.seen import Seen
 from cervai.pipelines.stages import Stages
 from cervai.reporting.examples import Example, Examples, Gallery
@@ -37,7 +37,7 @@ SHOWN = 4
 LEGEND = "For each field, the given outlines and then the found ones. Each cell has its own colour."
 
 
-class OutlinesPipeline(ScreeningPipeline):
+class OutlinesPipeline(FieldsPipeline):
     """It finds cells as screening does, and outlines them in place of grading them."""
 
     def write_demo(self, folder: Path) -> None:
@@ -85,7 +85,7 @@ class OutlinesPipeline(ScreeningPipeline):
         return super().check(data)
 
     def sections(self, data: RunData) -> list[str]:
-        return ["finder"] * (not data.saved_finder) + ["segmenter"]
+        return [*super().sections(data), "segmenter"]
 
     def idle(self, data: RunData) -> Idle:
         return super().idle(data) | {"data.crop": "the window's side follows from the outlines"}
@@ -95,7 +95,7 @@ class OutlinesPipeline(ScreeningPipeline):
 
     def fit(self, data: RunData, stages: Stages) -> tuple[Model, Seen]:
         rows = data.learning(stages.fold)
-        finder, validation = self._finder(data, stages)
+        finder, validation = self.finder(data, stages)
         side, regions = window_for(rows.train.rows), len(rows.train.legend or ())
         train, val = (Windows.of(table, side, regions) for table in (rows.train, rows.val))
         masker = stages.segment(replace(rows, train=train, val=val)).masker
@@ -103,10 +103,10 @@ class OutlinesPipeline(ScreeningPipeline):
         model = replace(
             self.model(data, [], **info), finder=finder, outliner=Outliner(masker, side)
         )
-        scores = score_outlines(self._tables(model, rows.val, Examples(), False)["outlines.csv"])
+        scores = score_outlines(self.tables(model, rows.val, Examples(), False)["outlines.csv"])
         validation |= {name: v["value"] for name, v in scores.items() if v["value"] is not None}
         described = model.info.model_copy(update={"validation": validation})
-        return replace(model, info=described), self._seen(data, stages.fold)
+        return replace(model, info=described), self.seen(data, stages.fold)
 
     def methods(self, metrics: Mapping[str, Any]) -> list[str]:
         return [
@@ -115,7 +115,7 @@ class OutlinesPipeline(ScreeningPipeline):
             f"cell counted as outlined if one found cell had a Dice over {GOOD_DICE} with it.",
         ]
 
-    def _tables(self, model: Model, table: SampleTable, examples: Examples, sparse: bool) -> Tables:
+    def tables(self, model: Model, table: SampleTable, examples: Examples, sparse: bool) -> Tables:
         if (rows := _scored(table).rows)["outline"].isna().all():
             raise InputError(f"{table.root} has no real, fully marked field to score outlines on.")
         shown = examples.galleries.setdefault("Outlines", Gallery(LEGEND, wide=True)).examples

@@ -109,6 +109,10 @@ class RunData:
         return replace(self, lenders={fold: lender.apart_from(self.cohort, fold) for fold in folds})
 
     @property
+    def borrowed(self) -> list[SavedFinder | SavedOutliner]:
+        return [each for each in (self.saved_finder, self.saved_outliner) if each]
+
+    @property
     def lent_table(self) -> SampleTable | None:
         return next((lender.table for lender in self.lenders.values()), None)
 

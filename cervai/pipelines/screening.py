@@ -7,14 +7,10 @@ from typing import Any
 
 import pandas as pd
 
-from cervai.config.settings import FinderSettings
-from cervai.console import say
 from cervai.data.demo import write_demo_fields
-from cervai.data.sparse_marks import has_sparse_marks, learns_from_sparse_marks
 from cervai.data.table import SampleTable
 from cervai.errors import InputError
 from cervai.evaluation.screening import (
-    RECALL,
     SPARSE,
     is_sparse,
     match_cells,
@@ -22,19 +18,17 @@ from cervai.evaluation.screening import (
     score_fields,
 )
 from cervai.imaging.slides import open_scan
-from cervai.inference.finding import Finder, ThresholdFinder
 from cervai.inference.model import Model
 from cervai.inference.screening import drawn_outlines, fewest_cells, screen_scan, summary_of
 from cervai.pipelines.base import Pipeline, Tables
 from cervai.pipelines.calibrating import calibrated
-from cervai.pipelines.finders import patches, train_finder
-from cervai.pipelines.further_data import saved_finder, saved_outliner
-from cervai.pipelines.idle import Idle
+from cervai.pipelines.fields import UNCHECKED, FieldsPipeline
+from cervai.pipelines.finders import patches
+from cervai.pipelines.further_data import saved_outliner
 from cervai.pipelines.run_data import RunData
 from cervai.pipelines.seen import Seen
-from cervai.pipelines.stages import Stages, TrainVal
+from cervai.pipelines.stages import Stages
 from cervai.reporting.examples import Example, Examples, Gallery
-from cervai.reporting.methods import epochs_of, network_of
 from cervai.reporting.overlays import class_colours, overlay
 
 SHOWN = 4
@@ -42,16 +36,11 @@ LEGEND = (
     "Outlines are found cells, in the colour of their predicted class. "
     "Dots are the marked cells, if any, in that of their label."
 )
-UNCHECKED = "Whether it had learned from the test fields was not checked."
 
 
-class ScreeningPipeline(Pipeline):
+class ScreeningPipeline(FieldsPipeline):
     def write_demo(self, folder: Path) -> None:
         write_demo_fields(folder)
-
-    def _learns_finder(self, table: SampleTable) -> bool:
-        settings = self.settings.finder
-        return table.marked and settings.method != "thresholds" and not settings.model
 
     def check_table(self, table: SampleTable) -> SampleTable:
         table = super().check_table(table)
@@ -81,54 +70,16 @@ class ScreeningPipeline(Pipeline):
         return table
 
     def check(self, data: RunData) -> RunData:
-        if path := self.settings.finder.model:
-            data = replace(data, saved_finder=saved_finder(path, data.cohort, self.trust))
         if path := self.settings.segmenter.model:
             data = replace(data, saved_outliner=saved_outliner(path, data.cohort, self.trust))
-        sparse = frozenset(f for f in data.cohort.split.folds if self._is_sparse(data.learning(f)))
-        if sparse and self.settings.finder.marks == "auto":
-            say("  If most nuclei are marked after all, add --finder.marks complete.")
-        return replace(data, sparse=sparse)
-
-    def _is_sparse(self, rows: TrainVal) -> bool:
-        settings = self.settings.finder
-        if settings.marks != "auto":
-            return settings.marks == "sparse" and rows.train.marked
-        return learns_from_sparse_marks(rows.train, rows.val, settings.zoom)
+        return super().check(data)
 
     def sections(self, data: RunData) -> list[str]:
-        return ["finder"] * self._learns_finder(data.cohort.table) + ["classifier"]
-
-    def idle(self, data: RunData) -> Idle:
-        points = "x" in data.cohort.table.rows
-        return {
-            "finder.method": None,
-            "finder.model": None,
-            "segmenter.model": None,
-            "finder.marks": None if data.cohort.table.marked else "no field is marked cell by cell",
-            "finder.patches": "only weak labels take a sample of patches" if points else None,
-            "finder.radius": None if points else "there are no marks to match",
-        }
-
-    def data_key(self, data: RunData) -> list[Any]:
-        borrowed = (data.saved_finder, data.saved_outliner)
-        return super().data_key(data) + [each.key for each in borrowed if each]
-
-    def _finder(self, data: RunData, stages: Stages) -> tuple[Finder, dict[str, float]]:
-        """With its scores on the validation fields."""
-        if data.saved_finder:
-            return data.saved_finder.finder, {}
-        if self._learns_finder(data.cohort.table):
-            return train_finder(data.learning(stages.fold), stages, stages.fold in data.sparse)
-        return ThresholdFinder(), {}
-
-    def _seen(self, data: RunData, fold: int) -> Seen:
-        borrowed = (each.seen for each in (data.saved_finder, data.saved_outliner) if each)
-        return Seen.joined([data.seen(fold), *filter(None, borrowed)])
+        return [*super().sections(data), "classifier"]
 
     def fit(self, data: RunData, stages: Stages) -> tuple[Model, Seen]:
         table, rows, settings = data.cohort.table, data.learning(stages.fold), self.settings.finder
-        finder, validation = self._finder(data, stages)
+        finder, validation = self.finder(data, stages)
         if not finder.grades_squares:
             crop = self.settings.data.crop
             train, val = (patches(t, settings, self.store, crop) for t in (rows.train, rows.val))
@@ -143,45 +94,20 @@ class ScreeningPipeline(Pipeline):
         )
         model = calibrated(replace(model, finder=finder), rows, self.settings.sensitivity)
         outliner = data.saved_outliner.outliner if data.saved_outliner else None
-        return replace(model, outliner=outliner), self._seen(data, stages.fold)
+        return replace(model, outliner=outliner), self.seen(data, stages.fold)
 
     def facts(self, data: RunData) -> dict[str, Any]:
-        saved, outliner = data.saved_finder, data.saved_outliner
-        return {
-            "saved_finder": saved and saved.trained_on,
-            "saved_finder_unchecked": bool(saved and not saved.seen),
+        outliner = data.saved_outliner
+        return super().facts(data) | {
             "saved_outliner": outliner and outliner.trained_on,
             "saved_outliner_unchecked": bool(outliner and not outliner.seen),
         }
 
     def methods(self, metrics: Mapping[str, Any]) -> list[str]:
-        sentences = self._finder_methods(metrics)
+        sentences = super().methods(metrics)
         if saved := metrics["saved_outliner"]:
             sentences += [f"Found cells were outlined by a saved segmenter, of a run on {saved}."]
         return sentences + [UNCHECKED] * metrics["saved_outliner_unchecked"]
-
-    def _finder_methods(self, metrics: Mapping[str, Any]) -> list[str]:
-        settings: FinderSettings = self.settings.finder
-        matched = f"Found and marked cells were matched one to one within {settings.radius:g} px."
-        if saved := metrics["saved_finder"]:
-            reused = f"Cells were found by a saved finder, of a run on {saved}."
-            return [reused, *[UNCHECKED] * metrics["saved_finder_unchecked"], matched]
-        if not (records := [each for each in metrics["stages"] if each["stage"] == "find"]):
-            weak = "Patches took their whole image's label (weak labels)."
-            cut = "Cells were cut out by three thresholds on saturation, and a watershed."
-            return [cut, weak if metrics["weak"] else matched]
-        network = network_of(settings, f"a feature pyramid on {settings.encoder}")
-        chosen = "its threshold was chosen by F1 on validation fields"
-        if metrics.get(SPARSE):
-            chosen = (
-                "as marks were sparse, unmarked spots that looked like nuclei were left out of its "
-                f"loss, and its threshold was chosen to find {RECALL:.0%} of the validation marks"
-            )
-        return [
-            f"The cell finder ({network}) learned from tiles of fields at {settings.zoom:g} times "
-            f"their size for {epochs_of(records)}, and {chosen}.",
-            matched,
-        ]
 
     def graded(self, model: Model, table: SampleTable) -> SampleTable:
         if model.finder and not model.finder.grades_squares:
@@ -189,17 +115,9 @@ class ScreeningPipeline(Pipeline):
             return patches(table, self.settings.finder, self.store, crop)
         return table
 
-    def score(self, model: Model, table: SampleTable, examples: Examples) -> Tables:
-        zoom = getattr(model.finder, "zoom", self.settings.finder.zoom)
-        return self._tables(model, table, examples, has_sparse_marks(table, zoom))
-
-    def score_fold(self, model: Model, data: RunData, fold: int, examples: Examples) -> Tables:
-        test = data.cohort.split.part(fold, "test")
-        return self._tables(model, test, examples, fold in data.sparse)
-
-    def _tables(self, model: Model, table: SampleTable, examples: Examples, sparse: bool) -> Tables:
+    def tables(self, model: Model, table: SampleTable, examples: Examples, sparse: bool) -> Tables:
         graded = self.graded(model, table)
-        tables = super().score(model, graded, examples)
+        tables = Pipeline.score(self, model, graded, examples)
         if graded.crop:
             tables |= self._field_tables(model, table, examples)
         for name in tables.keys() & {"finding.csv", "fields.csv"} if sparse else ():
