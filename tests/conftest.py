@@ -5,8 +5,10 @@ import pytest
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["OMP_NUM_THREADS"] = "1"  # The suite runs a process on each core.
 
-from cervai.data.demo import write_demo
-from tests.helpers import pipeline
+import numpy as np
+
+from cervai.data.demo import GLASS, draw_field, write_demo, write_demo_fields
+from tests.helpers import LONGER, pipeline
 
 
 @pytest.fixture(scope="session")
@@ -32,6 +34,30 @@ def all_runs(shared, demo):
         assert pipeline("all", demo, folder) == 0
 
     return shared.obtain("all", None, build)
+
+
+@pytest.fixture(scope="session")
+def demo_fields(shared):
+    return shared.obtain("fields", None, write_demo_fields)
+
+
+@pytest.fixture(scope="session")
+def screening_run(shared, demo_fields):
+    def build(folder):
+        assert pipeline("screening", demo_fields, folder, *LONGER, "--data.microns", 0.5) == 0
+
+    return shared.obtain("screening", None, build)
+
+
+@pytest.fixture(scope="session")
+def smear():
+    """Four fields stitched on glass, and their nuclei."""
+    pixels, places = np.full((1400, 1400, 3), GLASS, np.uint8), []
+    for seed, (left, top) in enumerate([(30, 50), (414, 50), (30, 434), (414, 434)]):
+        field, cells = draw_field(["NILM", "HSIL"], np.random.default_rng(100 + seed))
+        pixels[top : top + 384, left : left + 384] = field
+        places += [(left + x, top + y) for x, y, _ in cells]
+    return pixels, np.array(places)
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ from cervai.cli.main import main
 from cervai.data.demo import STAINS, draw_cell
 
 TINY = Path(__file__).with_name("tiny.yaml")
+LONGER = ["--classifier.epochs", 25, "--classifier.learning_rate", 0.005, "--finder.epochs", 12]
 RELEASED = sorted((Path(__file__).parent / "released").iterdir())
 
 

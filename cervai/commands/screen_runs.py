@@ -17,22 +17,14 @@ from cervai.errors import DamagedModelError, InputError
 from cervai.files import LONGEST_NAME, csv_text, is_disk_full
 from cervai.imaging.reading import orientation_of
 from cervai.imaging.slides import Scan, open_scan
+from cervai.inference.image_status import CLEAR, SUMMARY, fewest_cells, summary_of
 from cervai.inference.model import Model
 from cervai.inference.optics import Optics
 from cervai.inference.outlining import measurement_columns, polygons_of
-from cervai.inference.screening import (
-    CLEAR,
-    SUMMARY,
-    cell_columns,
-    drawn_outlines,
-    fewest_cells,
-    picture_of,
-    screen_scan,
-    summary_of,
-)
+from cervai.inference.screening import cell_columns, screen_scan
 from cervai.reporting.examples import Example, thumbnail
 from cervai.reporting.outlines import outlines_picture, write_outlining_page
-from cervai.reporting.overlays import Colour, class_colours, overlay
+from cervai.reporting.overlays import Colour, class_colours, drawn_outlines, overlay, picture_of
 from cervai.reporting.pages import write_screening_page
 from cervai.reporting.wording import NOT_GRADED, review_line
 from cervai.store import key_of

@@ -1,39 +1,22 @@
 """One field or slide: find its cells and grade them, keeping each finished tile."""
 
-import math
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from cervai.console import progress_bar
-from cervai.evaluation.decision import ABNORMAL_FROM
 from cervai.imaging.slides import Scan
 from cervai.imaging.tiling import Tile
-from cervai.imaging.views import filled_outside
-from cervai.inference.abstention import DISPUTED, SHIFTED, UNLIKE
 from cervai.inference.cell_table import SHAPES, CellTable
 from cervai.inference.finding import TILE, Cell
 from cervai.inference.model import Model
 from cervai.inference.outlining import measurement_columns
 
-SUMMARY = ("cells", "score", "abnormal", "flagged", "review", "status")
-CLEAR = "no abnormal cell found"
-FEWEST_CELLS = (10, 5000)
-Record = dict[str, Any]
-MARKER_SHARE = 1 / 6  # A found point is drawn as a circle, of this share of the crop in radius.
-_CIRCLE = np.exp(2j * np.pi * np.arange(12) / 12).view(float).reshape(-1, 2)
-
 
 def crop_of(scan: Scan, scale: float, x: int, y: int, side: int) -> np.ndarray:
     return scan.read(x - side // 2, y - side // 2, side, side, scale)
-
-
-def picture_of(scan: Scan, scale: float, x: int, y: int, side: int) -> np.ndarray:
-    """`crop_of` for people, who must not take the mirror image past an edge for the cell."""
-    return filled_outside(crop_of(scan, scale, x, y, side), x, y, scan.scaled_size(scale))
 
 
 def _described(
@@ -100,33 +83,3 @@ def screen_scan(
         return cells
     marked = model.with_batch_marks(cells.rows).assign(unusual=cells.rows["unusual"])
     return replace(cells, rows=marked)
-
-
-def drawn_outlines(cells: pd.DataFrame, crop: float) -> pd.DataFrame:
-    """With a circle for each cell that has no outline. `crop` is in the same pixels."""
-    circle = (MARKER_SHARE * crop * _CIRCLE).astype(np.float32)
-    places = cells[["x", "y"]].to_numpy(np.float32)
-    outlines = [
-        circle + place if outline is None or not len(outline) else outline
-        for outline, place in zip(cells["outline"], places, strict=True)
-    ]
-    return cells.assign(outline=pd.Series(outlines, cells.index, dtype=object))
-
-
-def fewest_cells(scan: Scan, scale: float = 1) -> int:
-    """For a negative: one a megapixel, from a field's few up to Bethesda's least for a slide."""
-    return int(np.clip(math.prod(scan.scaled_size(scale)) / 10**6, *FEWEST_CELLS))
-
-
-def summary_of(cells: pd.DataFrame, fewest: int) -> Record:
-    """The row of `images.csv`. Without cells there is no score, least of all a normal one."""
-    abnormal, doubted = cells["p_abnormal"] >= ABNORMAL_FROM, cells["review"] != ""
-    flagged = cells["flagged"]
-    if (abnormal & ~cells["review"].isin([UNLIKE, SHIFTED])).any():
-        status = "abnormal cells"
-    elif flagged.any() or doubted.mean() > 0.5 or (cells["review"] == DISPUTED).any():
-        status = "review"
-    else:
-        status = CLEAR if (~doubted).sum() >= fewest else "inadequate"
-    counts = (len(cells), cells["p_abnormal"].max(), abnormal.sum(), flagged.sum(), doubted.sum())
-    return dict(zip(SUMMARY, (*counts, status), strict=True))

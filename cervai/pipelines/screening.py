@@ -18,8 +18,9 @@ from cervai.evaluation.screening import (
     score_fields,
 )
 from cervai.imaging.slides import open_scan
+from cervai.inference.image_status import fewest_cells, summary_of
 from cervai.inference.model import Model
-from cervai.inference.screening import drawn_outlines, fewest_cells, screen_scan, summary_of
+from cervai.inference.screening import screen_scan
 from cervai.pipelines.base import Pipeline, Tables
 from cervai.pipelines.calibrating import calibrated
 from cervai.pipelines.fields import UNCHECKED, FieldsPipeline
@@ -29,7 +30,7 @@ from cervai.pipelines.run_data import RunData
 from cervai.pipelines.seen import Seen
 from cervai.pipelines.stages import Stages
 from cervai.reporting.examples import Example, Examples, Gallery
-from cervai.reporting.overlays import class_colours, overlay
+from cervai.reporting.overlays import class_colours, drawn_outlines, overlay
 
 SHOWN = 4
 LEGEND = (

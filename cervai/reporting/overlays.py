@@ -7,10 +7,13 @@ import numpy as np
 import pandas as pd
 
 from cervai.imaging.slides import Scan
+from cervai.imaging.views import filled_outside
 from cervai.reporting.examples import jpeg_url
 
 Colour = tuple[int, int, int]
 SIDE = 1100
+MARKER_SHARE = 1 / 6  # A found point is drawn as a circle, of this share of the crop in radius.
+_CIRCLE = np.exp(2j * np.pi * np.arange(12) / 12).view(float).reshape(-1, 2)
 # Colours that stand out from the Papanicolaou stain, from the lowest grade up.
 NORMAL: Sequence[Colour] = ((0, 160, 60), (0, 110, 200), (0, 190, 190), (110, 150, 0))
 ABNORMAL: Sequence[Colour] = (
@@ -30,6 +33,23 @@ def class_colours(classes: Sequence[str], abnormal: Sequence[str]) -> dict[str, 
     return {
         name: shades[i % len(shades)] for names, shades in kinds for i, name in enumerate(names)
     }
+
+
+def picture_of(scan: Scan, scale: float, x: int, y: int, side: int) -> np.ndarray:
+    """A square for people, who must not take the mirror image past an edge for the cell."""
+    square = scan.read(x - side // 2, y - side // 2, side, side, scale)
+    return filled_outside(square, x, y, scan.scaled_size(scale))
+
+
+def drawn_outlines(cells: pd.DataFrame, crop: float) -> pd.DataFrame:
+    """With a circle for each cell that has no outline. `crop` is in the same pixels."""
+    circle = (MARKER_SHARE * crop * _CIRCLE).astype(np.float32)
+    places = cells[["x", "y"]].to_numpy(np.float32)
+    outlines = [
+        circle + place if outline is None or not len(outline) else outline
+        for outline, place in zip(cells["outline"], places, strict=True)
+    ]
+    return cells.assign(outline=pd.Series(outlines, cells.index, dtype=object))
 
 
 def overlay(

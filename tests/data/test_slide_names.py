@@ -1,0 +1,64 @@
+import pytest
+
+from cervai.data.slide_names import slides_of
+from cervai.errors import InputError
+
+
+def slides(names, **options):
+    return slides_of(names, lambda name: ".svs" in name, **options)
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        (
+            ["a.svs", "a.svs.scene2", "ward/b.svs", "ward/c.svs"],
+            {"a.svs": 2, "ward/b.svs": 1, "ward/c.svs": 1},
+        ),
+        (
+            ["anna/1.png", "anna/2.png", "ward/17/IMG_001.jpg", "ward/17/IMG_002.jpg"],
+            {"anna": 2, "ward/17": 2},
+        ),
+        (
+            ["NL/NL_10_ (1).jpg", "NL/nl_10 (2).jpg", "NL/NL_1_-3-.jpg"],
+            {"NL/NL_10": 2, "NL/NL_1": 1},
+        ),
+        (
+            ["ward/S21-0412_1.png", "ward/S21-0412_2.png", "ward/S21-0413_1.png"],
+            {"ward/S21-0412": 2, "ward/S21-0413": 1},
+        ),
+        (["a7_field1.png", "a7_field2.png", "slide3_x0_y512.png"], {"a7": 2, "slide3": 1}),
+        (["S21-0412/S21-0412_1.png", "slide7/images/1.png"], {"S21-0412": 1, "slide7": 1}),
+        (["case4/003_001.png", "case4/004_001.png", "case4/P1010001.JPG"], {"case4": 3}),
+        (["ward/patient_1.png", "ward/patient_2.png"], {"ward/patient_1": 1, "ward/patient_2": 1}),
+        (
+            ["hsil_1/a.png", "hsil_1/b.png", "patient2/slideA_1.png", "patient2/slideB_1.png"],
+            {"hsil_1": 2, "patient2/slideA": 1, "patient2/slideB": 1},
+        ),
+    ],
+)
+def test_files_folders_and_names_make_slides(names, expected):
+    assert {slide: len(images) for slide, images in slides(names).items()} == expected
+
+
+@pytest.mark.parametrize(
+    "folder", ["", "HSIL/", "images/", "test/", "batch 3/", "2026-03-01/", "lab/incoming/"]
+)
+@pytest.mark.parametrize(
+    "stem",
+    ["IMG_000{}", "image ({})", "2026_00{}", "20260301_10150{}", "S21-041{}", "C24_120{}", "{}"],
+)
+def test_unrelated_fields_stay_apart(folder, stem):
+    names = [f"{folder}{stem.format(number)}.jpg" for number in (1, 2)]
+    assert slides(names, folder="scans") == {name: [name] for name in names}
+
+
+def test_the_folder_itself_may_be_a_slide_and_a_pattern_overrules():
+    names = ["1.png", "2.png"]
+    assert slides(names, folder="slide12") == {"slide12": names}
+    assert slides(["x/a-1.png", "y/a-2.png", "x/b.png"], pattern=r"(\w)-\d") == {
+        "a": ["x/a-1.png", "y/a-2.png"],
+        "x/b.png": ["x/b.png"],
+    }
+    with pytest.raises(InputError, match="regular expression"):
+        slides(names, pattern="(")
