@@ -26,7 +26,8 @@ from cervai.inference.masking import Masker
 from cervai.inference.model import Model, ModelInfo
 from cervai.inference.outlining import Outliner
 from cervai.inference.probe import probe, require_unchanged
-from cervai.inference.single_networks import FinderModel, MaskModel, OutlineModel
+from cervai.inference.single_networks import FinderModel, MaskModel, OutlineModel, TileModel
+from cervai.inference.slide_folder import GRADER, load_grader, save_grader
 from cervai.integrity import is_readable
 from cervai.models.saved import Kind, build_network, is_pickled
 from cervai.store import key_of
@@ -69,6 +70,8 @@ def networks(model: Model) -> dict[str, tuple[Any, int]]:
         found["segmenter"] = masker.network, masker.size
     if isinstance(model.finder, LearnedFinder):
         found["finder"] = model.finder.network, FINDER_SAMPLE
+    if grader := model.slide_grader:
+        found["encoder"] = grader.encoder.network, grader.encoder.network.spec["size"]
     return found
 
 
@@ -99,13 +102,15 @@ def _files(saved: dict[str, Any], present: Container[str]) -> list[str]:
         specs["segmenter"] = saved["segmenter"]["spec"]
     if saved["finder"] and saved["finder"]["method"] == "learned":
         specs["finder"] = saved["finder"]["network"]
+    if grader := saved.get("slide_grader"):
+        specs["encoder"] = grader["encoder"]
     if saved["runtime"] == "torch":
         files = [f"{name}.safetensors" for name in specs]
         files += [f"{name}.{ARCHITECTURE}" for name, spec in specs.items() if is_pickled(spec)]
     else:
         files = [f"{name}.onnx" for name in specs]
         files += [f"{name}.data" for name in files if f"{name}.data" in present]
-    return files + [ABSTENTION] * saved["reviews"]
+    return files + [ABSTENTION] * saved["reviews"] + [GRADER] * bool(grader)
 
 
 def describe(model: Model, folder: Path, runtime: Runtime) -> str:
@@ -133,6 +138,7 @@ def describe(model: Model, folder: Path, runtime: Runtime) -> str:
         "segmenter": segmenter,
         "finder": finder,
         "reviews": abstention is not None,
+        "slide_grader": model.slide_grader and save_grader(model.slide_grader, folder),
     }
     if runtime == "torch":
         description["probes"] = {name: probe(net) for name, (net, _) in networks(model).items()}
@@ -245,8 +251,12 @@ def _assembled(saved: dict[str, Any], folder: Path, trust: Collection[str]) -> M
     calibration = _calibration(saved, folder, info)
     if info.lesions:
         return Model(info, members, calibration, lesion_masker=masker, folder=folder)
+    parts: Any = {"finder": finder, "folder": folder}
+    if part := saved.get("slide_grader"):
+        encoder = network("classifier", part["encoder"], "encoder")
+        parts["slide_grader"] = load_grader(part, folder, encoder)
     if masker and (window := saved["segmenter"].get("window")):
-        parts: Any = {"finder": finder, "folder": folder, "outliner": Outliner(masker, window)}
+        parts["outliner"] = Outliner(masker, window)
         return (Model if members else OutlineModel)(info, members, calibration, **parts)
-    kind = Model if members else MaskModel if masker else FinderModel
-    return kind(info, members, calibration, masker, finder, folder=folder)
+    kind = Model if members else MaskModel if masker else FinderModel if finder else TileModel
+    return kind(info, members, calibration, masker, **parts)

@@ -33,6 +33,7 @@ from cervai.inference.masking import Masker, in_batches
 from cervai.inference.optics import Optics
 from cervai.inference.outlining import Outliner
 from cervai.inference.samples import SampleReader
+from cervai.inference.slide_model import SlideGrader
 from cervai.models.classifier import majority_vote
 from cervai.models.registry import preprocessing_of
 from cervai.models.tensors import finite
@@ -99,6 +100,7 @@ class Model:
     """A trained model, as `cervai.load` gives it. `folder` is its own.
 
     `masker` outlines cropped cells, and `outliner` those that the finder finds in a field.
+    `info` has the classes of cells, if it grades any, and a `slide_grader` has those of slides.
     """
 
     info: ModelInfo
@@ -109,6 +111,7 @@ class Model:
     lesion_masker: Masker | None = None
     folder: Path = Path()
     outliner: Outliner | None = None
+    slide_grader: SlideGrader | None = None
 
     def __repr__(self) -> str:
         return f"Model({self.info.variant}, classes={self.classes})"
@@ -121,6 +124,7 @@ class Model:
     def exported(self) -> bool:
         part = self.masker or self.finder
         first = self.classifiers[0] if self.classifiers else part and part.network
+        first = self.slide_grader.encoder.network if self.slide_grader else first
         return getattr(first, "exported", False)
 
     def predict(self, images: Images, microns: float | None = None) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""Models without a classifier: a segmenter, a cell finder, or a finder and an outliner."""
+"""Models without a classifier: a segmenter, a cell finder, an outliner, or a grader of slides."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -59,3 +59,10 @@ class OutlineModel(Model):
 
     def run(self, images: Iterable[np.ndarray]) -> Iterator[Prediction]:
         raise InputError("This model outlines the cells of whole fields. Use `cervai screen`.")
+
+
+class TileModel(Model):
+    """Grades slides from their tiles, and knows nothing of single cells."""
+
+    def run(self, images: Iterable[np.ndarray]) -> Iterator[Prediction]:
+        raise InputError("This model grades whole slides and their fields. Use `cervai screen`.")

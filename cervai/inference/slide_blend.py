@@ -1,0 +1,91 @@
+"""Calibrating a slide's grade, and joining its cells and clinical columns to its tiles."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from pydantic import BaseModel, Field
+from scipy.optimize import minimize
+from scipy.special import log_softmax, softmax
+
+from cervai.evaluation.calibration import TEMPERATURES, fit_threshold
+from cervai.evaluation.decision import ABNORMAL_FROM, p_abnormal
+from cervai.inference.cell_table import CellTable
+
+# Quantiles and means, and no counts, so that none rises with a slide's size.
+CELL_QUANTILES = (0.9, 0.99, 0.999)
+PENALTY = 1.0  # A normal prior of unit spread, on the weight of a standardised value.
+_FLOOR = 1e-4
+
+
+def quantiles(values: np.ndarray, shares: Sequence[float]) -> np.ndarray:
+    """Without interpolation, so that repeating the values changes none."""
+    return np.quantile(values, shares, method="inverted_cdf")
+
+
+def cell_summary(cells: Sequence[CellTable], classes: Sequence[str]) -> np.ndarray:
+    """Log odds of each class's share, and of the most suspicious cells. NaN without cells."""
+    columns = ["p_abnormal", *(f"p:{name}" for name in classes)]
+    if not (parts := [each.rows[columns].to_numpy(float) for each in cells if len(each)]):
+        return np.full(len(classes) + len(CELL_QUANTILES), np.nan)
+    values = np.vstack(parts)
+    shares = np.append(values[:, 1:].mean(axis=0), quantiles(values[:, 0], CELL_QUANTILES))
+    return np.log((shares + _FLOOR) / (1 - shares + _FLOOR))
+
+
+def even_weights(labels: np.ndarray, abnormal: np.ndarray) -> np.ndarray:
+    """With a mean of 1. Normal and abnormal weigh alike, and so do the classes of each side."""
+    counts = np.bincount(labels, minlength=len(abnormal))
+    on_its_side = np.bincount(abnormal[counts > 0], minlength=2)[abnormal.astype(int)]
+    weights = 1 / (counts * on_its_side)[labels]
+    return weights / weights.mean()
+
+
+class Blend(BaseModel, frozen=True, allow_inf_nan=False):
+    """The tiles' logits over a temperature, plus a logistic regression on further values.
+
+    A value that is missing counts as the mean. `threshold` is the least `p_abnormal` to flag.
+    """
+
+    temperature: float = Field(default=1.0, gt=0)
+    means: list[float] = []
+    weights: list[list[float]] = []
+    threshold: float = Field(default=ABNORMAL_FROM, ge=0, le=1)
+
+    @classmethod
+    def fit(
+        cls,
+        logits: np.ndarray,
+        values: np.ndarray,
+        labels: np.ndarray,
+        abnormal: np.ndarray,
+        sensitivity: float,
+    ) -> "Blend":
+        """On slides whose `logits` come from networks that did not learn from them."""
+        (count, classes), known = logits.shape, np.ma.masked_invalid(values)
+        means, spreads = known.mean(axis=0).filled(0), known.std(axis=0).filled(0) + 1e-6
+        inputs = np.nan_to_num((values - means) / spreads)
+        # Platt's soft targets: a few slides without a mistake are no proof of certainty.
+        targets = (count * np.eye(classes)[labels] + 1) / (count + classes)
+        shares = even_weights(labels, abnormal)[:, None]
+
+        def loss(trial: np.ndarray) -> tuple[float, np.ndarray]:
+            weights = trial[1:].reshape(-1, classes)
+            logs = log_softmax(trial[0] * logits + inputs @ weights, axis=1)
+            errors = shares * (np.exp(logs) - targets)
+            slopes = np.append((errors * logits).sum(), inputs.T @ errors + PENALTY * weights)
+            return PENALTY * (weights**2).sum() / 2 - (shares * targets * logs).sum(), slopes
+
+        free = values.shape[1] * classes
+        bounds = [(1 / TEMPERATURES[1], 1 / TEMPERATURES[0]), *[(None, None)] * free]
+        best = minimize(loss, np.append(1, np.zeros(free)), jac=True, bounds=bounds).x
+        weights = best[1:].reshape(-1, classes) / spreads[:, None]
+        blend = cls(temperature=1 / best[0], means=means.tolist(), weights=weights.tolist())
+        scores = p_abnormal(blend.probabilities(logits, values), abnormal)
+        threshold = fit_threshold(scores, abnormal[labels], sensitivity)
+        return blend if threshold is None else blend.model_copy(update={"threshold": threshold})
+
+    def probabilities(self, logits: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """A row for each slide."""
+        weights = np.reshape(self.weights, (-1, logits.shape[1]))
+        joined = logits / self.temperature + np.nan_to_num(values - self.means) @ weights
+        return softmax(joined, axis=1)
