@@ -14,7 +14,7 @@ def _choices(annotation: Any) -> list[str]:
     return [choice for part in get_args(annotation) for choice in _choices(part)]
 
 
-def add_settings(parser: argparse.ArgumentParser, prefix: str) -> None:
+def add_settings(parser: argparse.ArgumentParser, prefix: str | tuple[str, ...]) -> None:
     groups: dict[str, Any] = {}
     defaults = load_settings().model_dump(mode="json")
     for key, field in KEYS.items():

@@ -14,9 +14,12 @@ BAD_INPUT = 2
 INTERRUPTED = 130
 TASK_COMMANDS = ("fit", "validate", "test")
 # The settings that each command takes as `--dotted.key VALUE`.
-SETTINGS = {"pipeline": "", "compare": "wandb."} | dict.fromkeys(
-    ("audit", "cut", "evaluate", "export", "predict"), "data."
-)
+SETTINGS: dict[str, str | tuple[str, ...]] = {
+    "pipeline": "",
+    "compare": "wandb.",
+    "evaluate": ("data.", "finder.marks"),
+    **dict.fromkeys(("audit", "cut", "export", "predict"), "data."),
+}
 # These have results for some inputs, and fail if they had to leave others out.
 PER_INPUT = ("predict", "screen", "cut")
 

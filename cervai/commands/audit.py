@@ -10,7 +10,7 @@ from cervai.console import quietly, say
 from cervai.data.audit import audit as audit_of
 from cervai.data.audit import findings
 from cervai.data.left_out import write_errors
-from cervai.data.readers import read_table
+from cervai.data.readers.outlines import read_any
 from cervai.data.survey import survey
 from cervai.files import write_json
 from cervai.outputs import staged
@@ -30,7 +30,7 @@ def audit(
     """
     options = data_options(settings)
     with quietly(quiet):
-        table = read_table(Path(data), options)
+        table = read_any(Path(data), options)
         with staged(Path(out), Path(data)) as work:
             found = survey(table, microns=options.microns)
             report = audit_of(found)

@@ -45,17 +45,20 @@ def evaluate(
         model: A run or its model, as a folder or an object.
         data: The dataset's folder or manifest.
         out: A new folder for the results.
-        settings: How to read the dataset, such as `{"data.labels": "binary"}`.
+        settings: How to read the dataset, such as `{"data.labels": "binary"}`, and `finder.marks`.
         run: The run that trained a model which was copied or exported.
         patients: Whether ids shared with its training data name the `same` people or `other`s.
         model_microns: The microns per pixel of its training images.
         trust: Modules that the model may import.
         quiet: Print nothing.
     """
+    settings = dict(settings or {})
+    marks = settings.pop("finder.marks", "auto")
     data, out, options = Path(data), Path(out), data_options(settings)
     loaded = opened(model, trust).trained_at(model_microns)
     with quietly(quiet), tempfile.TemporaryDirectory() as store:
-        trial = open_trial(loaded, data, options, Path(store), Path(run) if run else None, patients)
+        run = Path(run) if run else None
+        trial = open_trial(loaded, data, options, Path(store), run, patients, marks)
         with staged(out, data) as work:
             tables = {} if trial.known.all() else _score(trial, work)
             if loaded.classifiers:

@@ -104,7 +104,7 @@ def _require_free(settings: Settings, out: Path, store: Path, several: bool) -> 
     if (settings.data.path is None) != settings.data.demo:
         raise InputError("Give either a dataset with --data PATH, or --demo for synthetic cells.")
     read = (settings.data.path, settings.data.masks, settings.data.marks, settings.segmenter.data)
-    for data in (*filter(None, read), *map(Path, settings.data.also)):
+    for data in (*filter(None, read), *(path for path, _ in settings.data.further)):
         for written in (out, store):
             require_outside(written, data)
     if several and RunFolder(out).state():

@@ -47,13 +47,15 @@ class Trial:
         return self.table.with_rows(self.table.rows[rows])
 
 
-def _pipeline_of(model: Model, store: Path) -> Pipeline:
+def _pipeline_of(model: Model, store: Path, marks: str) -> Pipeline:
     """With the finder's settings of the model's run. Before format 4, only that run has them."""
     chosen = model.info.model_dump(include={"radius", "patches"}, exclude_none=True)
     states = (RunFolder(run).state() for run in model.folder.resolve().parents[:2])
     if model.finder and not chosen and (state := next(filter(None, states), None)):
         chosen = {name: state["recipe"]["finder"][name] for name in ("radius", "patches")}
-    name = model.info.variant
+    if marks != "auto" and not model.finder:
+        raise InputError("finder.marks does nothing, as this model has no finder. Leave it out.")
+    name, chosen = model.info.variant, chosen | {"marks": marks}
     return kind_of(name)(name, load_settings(overrides={"finder": chosen}), Store(store))
 
 
@@ -129,11 +131,12 @@ def open_trial(
     store: Path,
     run: Path | None = None,
     patients: Patients = None,
+    marks: str = "auto",
 ) -> Trial:
     record = find_seen(model.folder, model.info.identity, run)
     if patients and not record:
         raise InputError("--patients needs the record of the model's run. Give that with --run.")
-    pipeline = _pipeline_of(model, store)
+    pipeline = _pipeline_of(model, store, marks)
     found, report, classes = _read(pipeline, model, path, options)
     table = replace(_at_models_scale(found.table, model), scheme=tuple(classes))
     rows, squares = table.rows, pipeline.graded(model, table).crop

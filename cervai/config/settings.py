@@ -1,5 +1,6 @@
 """Every setting of a pipeline. The defaults of the training sections are in `quick.yaml`."""
 
+import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -54,7 +55,16 @@ class DataSettings(DataOptions):
     demo: bool = False
     """Use synthetic cells. --demo is short for it."""
     also: Names = ()
-    """Further datasets for the classifier to learn from."""
+    """Further datasets to learn from. PATH@0.25 gives one's microns per pixel."""
+
+    @property
+    def further(self) -> list[tuple[Path, float | None]]:
+        """Each of `also`, with the microns that are given for it."""
+        stated = (re.fullmatch(r"(.+)@(\d*\.?\d+)", name) for name in self.also)
+        return [
+            (Path(m[1]), float(m[2])) if m and not Path(name).exists() else (Path(name), None)
+            for name, m in zip(self.also, stated, strict=True)
+        ]
 
 
 class Training(Section):

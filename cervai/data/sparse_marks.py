@@ -77,6 +77,13 @@ def has_sparse_marks(table: SampleTable, zoom: float, whose: str = "these fields
     return marking.sparse
 
 
+def taken_as_sparse(
+    marks: str, table: SampleTable, zoom: float, whose: str = "these fields"
+) -> bool:
+    """`marks` is the setting `finder.marks`."""
+    return has_sparse_marks(table, zoom, whose) if marks == "auto" else marks == "sparse"
+
+
 def learns_from_sparse_marks(train: SampleTable, val: SampleTable, zoom: float) -> bool:
     both = train.with_rows(pd.concat([train.rows, val.rows]))
     return has_sparse_marks(both, zoom, "training and validation fields")

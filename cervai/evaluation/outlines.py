@@ -27,14 +27,19 @@ def match_outlines(truth: np.ndarray, found: np.ndarray) -> tuple[np.ndarray, np
 
 
 def score_outlines(table: pd.DataFrame) -> dict[str, Estimate]:
-    """From a row for each true cell, whose `dice_cell` is 0 if it was never found."""
-    dice = table["dice_cell"].to_numpy(float)
-    good = dice > GOOD_DICE
-    columns = {
-        "outlined_share": good.astype(float),
-        "outlined_dice": np.where(good, dice, np.nan),
-        "outlined_nucleus_dice": np.where(good, table["dice_nucleus"].to_numpy(float), np.nan),
-    }
+    """From a row for each true cell, whose `dice_cell` is 0 if it was never found.
+
+    It is NaN where only the nucleus can be compared. `dice_nucleus` is NaN for an unfound one.
+    """
+    dice, nuclei = (table[name].to_numpy(float) for name in ("dice_cell", "dice_nucleus"))
+    good, is_cell = dice > GOOD_DICE, ~np.isnan(dice)
+    columns = {} if is_cell.all() else {"dice_nucleus": nuclei}
+    if is_cell.any():
+        columns |= {
+            "outlined_share": np.where(is_cell, good, np.nan),
+            "outlined_dice": np.where(good, dice, np.nan),
+            "outlined_nucleus_dice": np.where(good, nuclei, np.nan),
+        }
     return estimate(
         lambda weights: {name: weighted_mean(weights, v) for name, v in columns.items()},
         table["group"].to_numpy(),

@@ -24,7 +24,7 @@ from cervai.inference.calibration import Calibration, Scaling
 from cervai.inference.finding import Finder, LearnedFinder, ThresholdFinder
 from cervai.inference.masking import Masker
 from cervai.inference.model import Model, ModelInfo
-from cervai.inference.outlining import Outliner
+from cervai.inference.outlining import DESCRIBED, Outliner
 from cervai.inference.probe import probe, require_unchanged
 from cervai.inference.single_networks import FinderModel, MaskModel, OutlineModel, TileModel
 from cervai.inference.slide_folder import GRADER, load_grader, save_grader
@@ -118,7 +118,7 @@ def describe(model: Model, folder: Path, runtime: Runtime) -> str:
     segmenter = None
     if masker := _masker_of(model):
         segmenter = {"spec": masker.network.spec, "size": masker.size, "turns": masker.turns}
-        segmenter |= {"window": model.outliner.window} if model.outliner else {}
+        segmenter |= model.outliner.described() if model.outliner else {}
     finder: dict[str, Any] | None = {"method": "thresholds"} if model.finder else None
     if isinstance(model.finder, LearnedFinder):
         finder = {"method": "learned", **vars(model.finder), "network": model.finder.network.spec}
@@ -255,8 +255,8 @@ def _assembled(saved: dict[str, Any], folder: Path, trust: Collection[str]) -> M
     if part := saved.get("slide_grader"):
         encoder = network("classifier", part["encoder"], "encoder")
         parts["slide_grader"] = load_grader(part, folder, encoder)
-    if masker and (window := saved["segmenter"].get("window")):
-        parts["outliner"] = Outliner(masker, window)
+    if masker and "window" in (part := saved["segmenter"]):
+        parts["outliner"] = Outliner(masker, **{k: part[k] for k in DESCRIBED if k in part})
         return (Model if members else OutlineModel)(info, members, calibration, **parts)
     kind = Model if members else MaskModel if masker else FinderModel if finder else TileModel
     return kind(info, members, calibration, masker, **parts)

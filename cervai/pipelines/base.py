@@ -13,14 +13,18 @@ from cervai.data.demo import write_demo
 from cervai.data.labels import require_abnormal
 from cervai.data.loading.cache import content_key
 from cervai.data.loading.datamodules import AnyDataModule
+from cervai.data.options import DataOptions
+from cervai.data.readers import read_table
 from cervai.data.splits import Shares, Split, make_split, read_split
 from cervai.data.table import SampleTable
 from cervai.errors import InputError
 from cervai.inference.calibration import Calibration
 from cervai.inference.model import Model, ModelInfo
 from cervai.pipelines.calibrating import calibrated
+from cervai.pipelines.further_data import all_binary
 from cervai.pipelines.idle import Idle
-from cervai.pipelines.run_data import RunData
+from cervai.pipelines.magnification import stated_scale
+from cervai.pipelines.run_data import Cohort, RunData
 from cervai.pipelines.scoring import classification_scores, prediction_rows
 from cervai.pipelines.seen import Seen
 from cervai.pipelines.stages import Stages
@@ -87,7 +91,20 @@ class Pipeline:
 
     def refuse_further_datasets(self) -> None:
         if self.settings.data.also:
-            raise InputError("data.also is for the variants. Leave it out in this pipeline.")
+            raise InputError("This pipeline learns from one dataset. Leave out data.also.")
+
+    def read_further(self, path: Path, options: DataOptions) -> SampleTable:
+        """One of `data.also`."""
+        return read_table(path, options)
+
+    def in_common(self, tables: list[SampleTable]) -> list[SampleTable]:
+        """The run's own dataset and the further ones, under the same classes."""
+        return all_binary(tables)
+
+    def further_split(self, table: SampleTable, main: Cohort) -> Split:
+        """Of a surveyed further dataset, at the magnification of the run's own."""
+        scale = stated_scale(table, main.table.microns) or 1
+        return make_split(replace(table, scale=scale), seed=self.settings.seed)
 
     def check(self, data: RunData) -> RunData:
         """Refuse what would fail only after hours of training, and add what else it needs."""

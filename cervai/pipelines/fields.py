@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from cervai.console import say
-from cervai.data.sparse_marks import has_sparse_marks, learns_from_sparse_marks
+from cervai.data.sparse_marks import learns_from_sparse_marks, taken_as_sparse
 from cervai.data.table import SampleTable
 from cervai.evaluation.screening import RECALL, SPARSE
 from cervai.inference.finding import Finder, ThresholdFinder
@@ -66,8 +66,26 @@ class FieldsPipeline(Pipeline):
         if data.saved_finder:
             return data.saved_finder.finder, {}
         if self.learns_finder(data.cohort.table):
-            return train_finder(data.learning(stages.fold), stages, stages.fold in data.sparse)
+            rows = self.fields(data, stages.fold)
+            others = tuple(filter(None, map(self._marked_fields, rows.others)))
+            return train_finder(replace(rows, others=others), stages, stages.fold in data.sparse)
         return ThresholdFinder(), {}
+
+    def fields(self, data: RunData, fold: int) -> TrainVal:
+        """What that fold learns from."""
+        return data.learning(fold)
+
+    def _marked_fields(self, rows: TrainVal) -> TrainVal | None:
+        """The part of a further dataset that the finder can learn from."""
+        rows = replace(rows, train=rows.train.fully_marked(), val=rows.val.fully_marked())
+        if rows.train.rows.empty or rows.val.rows.empty:
+            say(f"  {rows.train.root} has too few fully marked fields to teach the finder.")
+            return None
+        settings = self.settings.finder
+        return replace(
+            rows,
+            sparse=taken_as_sparse(settings.marks, rows.train, settings.zoom, str(rows.train.root)),
+        )
 
     def seen(self, data: RunData, fold: int) -> Seen:
         return Seen.joined([data.seen(fold), *(each.seen for each in data.borrowed if each.seen)])
@@ -104,7 +122,8 @@ class FieldsPipeline(Pipeline):
 
     def score(self, model: Model, table: SampleTable, examples: Examples) -> Tables:
         zoom = getattr(model.finder, "zoom", self.settings.finder.zoom)
-        return self.tables(model, table, examples, has_sparse_marks(table, zoom))
+        sparse = taken_as_sparse(self.settings.finder.marks, table, zoom)
+        return self.tables(model, table, examples, sparse)
 
     def score_fold(self, model: Model, data: RunData, fold: int, examples: Examples) -> Tables:
         test = data.cohort.split.part(fold, "test")

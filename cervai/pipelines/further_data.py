@@ -1,7 +1,7 @@
 """Datasets, segmenters and finders that a run borrows."""
 
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
@@ -13,7 +13,7 @@ from cervai.data.left_out import ERRORS
 from cervai.data.options import DataOptions
 from cervai.data.readers import read_table, with_mask_values
 from cervai.data.readers.common import COLUMN_SETTINGS
-from cervai.data.splits import make_split, thin_classes
+from cervai.data.splits import Split, make_split, thin_classes
 from cervai.data.survey import survey
 from cervai.data.table import SampleTable
 from cervai.errors import InputError, listing
@@ -21,25 +21,56 @@ from cervai.fingerprint import sha256_of
 from cervai.inference.finding import LearnedFinder
 from cervai.inference.folder import find_model, load_model
 from cervai.inference.model import Model
-from cervai.inference.optics import Optics
+from cervai.pipelines.magnification import drawn_scale, measured_scale, stated_scale
 from cervai.pipelines.run_data import Cohort, SavedFinder, SavedOutliner, SavedSegmenter
 from cervai.pipelines.seen import Seen, find_seen
 
 GROUP_SETTINGS = ("group_column", "group_pattern", "group_ignore")
 
 
-def further_dataset(path: Path, settings: Settings, microns: float | None) -> Cohort:
-    """A further dataset to learn from. It is never tested, so its test rows train too."""
+Read = Callable[[Path, DataOptions], SampleTable]
+
+
+@contextmanager
+def _blamed(what: str) -> Iterator[None]:
     try:
-        found = survey(as_binary(_second_table(path, settings)), False)
-        found.require_usable(masks=False)
-        if microns and found.table.microns:
-            scale = Optics(trained=microns).scale(found.table.microns)
-            found = replace(found, table=replace(found.table, scale=scale))
-        split = make_split(found.table, seed=settings.seed)
+        yield
     except InputError as error:
-        raise InputError(f"data.also {path}: {error}") from error
-    say("\n  ".join([f"Also learning from {found.table.describe()}", *_caveats(found.table)]))
+        raise InputError(f"{what}: {error}") from error
+
+
+def further_table(path: Path, settings: Settings, read: Read) -> SampleTable:
+    with _blamed(f"data.also {path}"):
+        return _second_table(path, settings, read)
+
+
+def all_binary(tables: list[SampleTable]) -> list[SampleTable]:
+    """The run's own dataset and the further ones, as normal and abnormal."""
+    for table in tables[1:]:
+        if not table.abnormal:
+            raise InputError(
+                f"data.also {table.root}: the names of its classes do not tell which are abnormal: "
+                f"{', '.join(table.classes)}. Name them as in Bethesda, or normal and abnormal."
+            )
+    return list(map(as_binary, tables))
+
+
+def further_dataset(
+    table: SampleTable,
+    microns: float | None,
+    main: Cohort,
+    split_of: Callable[[SampleTable, Cohort], Split],
+) -> Cohort:
+    """A further dataset to learn from. It is never tested, so its test rows train too."""
+    with _blamed(f"data.also {table.root}"):
+        if microns is not None and not (microns and main.table.microns):
+            raise InputError(
+                "its microns must be over 0, and need the run's own. Add --data.microns."
+            )
+        found = survey(table, False, microns=microns)
+        found.require_usable(masks=False)
+        say("\n  ".join([f"Also learning from {found.table.describe()}", *_caveats(found.table)]))
+        split = split_of(found.table, main)
     return Cohort(found, replace(split, roles=split.roles.replace("test", "train")))
 
 
@@ -48,7 +79,7 @@ def _caveats(table: SampleTable) -> list[str]:
     return [*table.notes, *lost * bool(table.left_out)]
 
 
-def _second_table(path: Path, settings: Settings) -> SampleTable:
+def _second_table(path: Path, settings: Settings, read: Read = read_table) -> SampleTable:
     """Read with those of the run's ways of naming columns and groups that fit it."""
     options = DataOptions(**settings.data.model_dump(include={"crop", "given_split"}))
     naming = settings.data.model_dump(
@@ -57,9 +88,9 @@ def _second_table(path: Path, settings: Settings) -> SampleTable:
     for count in range(len(naming), 0, -1):
         for fitting in combinations(naming.items(), count):
             with suppress(InputError):
-                table = read_table(path, options.model_copy(update=dict(fitting)))
+                table = read(path, options.model_copy(update=dict(fitting)))
                 return _without(table, naming.keys() - dict(fitting))
-    return _without(read_table(path, options), naming)
+    return _without(read(path, options), naming)
 
 
 def _without(table: SampleTable, unfit: Collection[str]) -> SampleTable:
@@ -104,7 +135,7 @@ def saved_finder(path: Path, cohort: Cohort, trust: Collection[str]) -> SavedFin
             "marked cells, or from `cervai fit`."
         )
     digest, seen = _borrowed(path, model, "finder", cohort)
-    finder = replace(finder, zoom=finder.zoom * _scale_for(path, model, "finder", cohort.table))
+    finder = replace(finder, zoom=finder.zoom * _finder_scale(path, model, cohort.table))
     key = f"{digest} {finder.zoom} {finder.turns} {finder.threshold}"
     return SavedFinder(finder, key, model.info.trained_on, seen)
 
@@ -117,21 +148,27 @@ def saved_outliner(path: Path, cohort: Cohort, trust: Collection[str]) -> SavedO
             "`outlines` run."
         )
     digest, seen = _borrowed(path, model, "segmenter", cohort)
-    window = round(outliner.window / _scale_for(path, model, "segmenter", cohort.table))
-    key = f"{digest} {window} {outliner.masker.size} {outliner.masker.turns}"
-    return SavedOutliner(replace(outliner, window=window), key, model.info.trained_on, seen)
+    with _blamed(f"{cohort.table.root}, for the segmenter in {path}"):
+        scale = stated_scale(cohort.table, model.info.microns)
+        if not scale:
+            unseen = cohort.split.roles[cohort.split.folds[0]] != "test"
+            scale = measured_scale(outliner, cohort.table.with_rows(cohort.table.rows[unseen]))
+    say(f"  For the saved segmenter, these fields are brought to {scale:.3g} times their size.")
+    outliner = outliner.at(scale)
+    key = f"{digest} {outliner.window} {outliner.masker.size} {outliner.masker.turns}"
+    return SavedOutliner(outliner, key, model.info.trained_on, seen)
 
 
-def _scale_for(path: Path, model: Model, part: str, table: SampleTable) -> float:
+def _finder_scale(path: Path, model: Model, table: SampleTable) -> float:
     """What brings these fields to the magnification that the model learned at."""
-    if not (model.info.microns and table.microns):
-        say(f"  The saved {part}'s magnification is taken for these fields': not both are known.")
+    with _blamed(f"{table.root}, for the finder in {path}"):
+        scale = stated_scale(table, model.info.microns)
+        if not scale and model.outliner and "nucleus" in table.rows:
+            scale = drawn_scale(table, model.outliner.nucleus_size)
+    if not scale:
+        say("  The saved finder's magnification is taken for these fields': not both are known.")
         return 1
-    try:
-        scale = Optics(trained=model.info.microns).scale(table.microns)
-    except InputError as error:
-        raise InputError(f"{table.root}, for the {part} in {path}: {error}") from error
-    say(f"  For the saved {part}, these fields are brought to {scale:.3g} times their size.")
+    say(f"  For the saved finder, these fields are brought to {scale:.3g} times their size.")
     return scale
 
 

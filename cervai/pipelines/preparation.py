@@ -1,12 +1,10 @@
 """Before any training: reading, checking and splitting the data, and trying the networks."""
 
 from collections.abc import Collection, Sequence
-from pathlib import Path
 
-from cervai.data.labels import as_binary
 from cervai.data.loading.datamodules import AnyDataModule
 from cervai.pipelines.base import Pipeline
-from cervai.pipelines.further_data import further_dataset
+from cervai.pipelines.further_data import further_dataset, further_table
 from cervai.pipelines.idle import idle_settings, refuse_idle
 from cervai.pipelines.run_data import Cohort, RunData
 
@@ -17,13 +15,19 @@ def prepare(
     """The data that these pipelines share. `given` are the keys that must take effect."""
     first, settings = pipelines[0], pipelines[0].settings
     table = first.read(source)
-    table = as_binary(table) if settings.data.also else table
+    tables = [
+        further_table(path, settings, first.read_further) for path, _ in settings.data.further
+    ]
+    table, *tables = first.in_common([table, *tables]) if tables else [table]
     for pipeline in pipelines:
         table = pipeline.check_table(table)
     masks = any(pipeline.reads_masks(table) for pipeline in pipelines)
     found, report = source.examine(table, masks, first.masks_may_be_empty)
     cohort = Cohort(found, first.split(found.table))
-    further = [further_dataset(Path(p), settings, found.table.microns) for p in settings.data.also]
+    further = [
+        further_dataset(each, microns, cohort, first.further_split)
+        for each, (_, microns) in zip(tables, settings.data.further, strict=True)
+    ]
     others = {f: [each.apart_from(cohort, f) for each in further] for f in cohort.split.folds}
     data = RunData(cohort, report, others)
     for pipeline in pipelines:

@@ -90,7 +90,7 @@ class SavedOutliner:
 
 @dataclass(frozen=True)
 class RunData:
-    """`others` are further datasets that the classifier learns from, and `lenders` a second one
+    """`others` are further datasets to learn from, and `lenders` a second one
     that supplies masks. Each fold has its own view of them, without what it holds out.
     `sparse` are the folds whose training and validation fields have few of their nuclei marked.
     """

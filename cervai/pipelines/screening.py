@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from cervai.data.demo import write_demo_fields
+from cervai.data.splits import Split
 from cervai.data.table import SampleTable
 from cervai.errors import InputError
 from cervai.evaluation.screening import (
@@ -21,12 +22,13 @@ from cervai.imaging.slides import open_scan
 from cervai.inference.image_status import fewest_cells, summary_of
 from cervai.inference.model import Model
 from cervai.inference.screening import screen_scan
+from cervai.pipelines import laboratories
 from cervai.pipelines.base import Pipeline, Tables
 from cervai.pipelines.calibrating import calibrated
 from cervai.pipelines.fields import UNCHECKED, FieldsPipeline
 from cervai.pipelines.finders import patches
 from cervai.pipelines.further_data import saved_outliner
-from cervai.pipelines.run_data import RunData
+from cervai.pipelines.run_data import Cohort, RunData
 from cervai.pipelines.seen import Seen
 from cervai.pipelines.stages import Stages
 from cervai.reporting.examples import Example, Examples, Gallery
@@ -45,8 +47,9 @@ class ScreeningPipeline(FieldsPipeline):
 
     def check_table(self, table: SampleTable) -> SampleTable:
         table = super().check_table(table)
-        self.refuse_further_datasets()
         settings = self.settings.finder
+        if self.settings.data.also and not (self.learns_finder(table) or settings.model):
+            raise InputError("data.also needs the learned finder, and so cells marked as points.")
         if settings.model and settings.method == "thresholds":
             raise InputError("Give either --finder.model or --finder.method thresholds, not both.")
         if settings.model and "x" not in table.rows:
@@ -69,6 +72,12 @@ class ScreeningPipeline(FieldsPipeline):
                 f"{table.root} holds cropped cells, not fields. Use `baseline` or `roi`."
             )
         return table
+
+    def in_common(self, tables: list[SampleTable]) -> list[SampleTable]:
+        return laboratories.with_common_classes(tables, self.settings.data)
+
+    def further_split(self, table: SampleTable, main: Cohort) -> Split:
+        return laboratories.further_split(table, main.table, self.settings.seed)
 
     def check(self, data: RunData) -> RunData:
         if path := self.settings.segmenter.model:

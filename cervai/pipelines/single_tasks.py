@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from cervai.data.sparse_marks import has_sparse_marks
+from cervai.data.sparse_marks import taken_as_sparse
 from cervai.data.table import SampleTable
 from cervai.errors import InputError
 from cervai.evaluation.screening import SPARSE, is_sparse, match_cells, score_finding
@@ -47,7 +47,8 @@ class FinderScoring(Pipeline):
                 marks, cells / table.scale, self.settings.finder.radius / table.scale
             )
             matches.append(rows.assign(image=name, group=marks["group"].iloc[0]))
-        sparse = {SPARSE: True} if has_sparse_marks(table, model.finder.zoom) else {}
+        few = taken_as_sparse(self.settings.finder.marks, table, model.finder.zoom)
+        sparse = {SPARSE: True} if few else {}
         return {"finding.csv": pd.concat(matches).assign(**sparse)}
 
     def summarise(self, tables: Tables, table: SampleTable) -> dict[str, Any]:

@@ -27,6 +27,7 @@ from cervai.data.loading.cache import (
 )
 from cervai.data.loading.tiles import cache_tiles
 from cervai.data.table import SampleTable
+from cervai.data.windows import Windows
 from cervai.files import read_json, write_json
 from cervai.imaging.views import View, render
 from cervai.inference.folder import load_weights, save_weights
@@ -59,7 +60,8 @@ class TrainVal:
     train: SampleTable
     val: SampleTable
     classes: list[str]
-    others: tuple["TrainVal", ...] = ()  # Further datasets, for the classifier.
+    others: tuple["TrainVal", ...] = ()  # Further datasets.
+    sparse: bool = False  # For a further one: few of its nuclei are marked.
 
     @property
     def crop(self) -> int | None:
@@ -205,13 +207,16 @@ class Stages:
 
     def segment(self, rows: TrainVal, generated: Sequence[ArrayCache] = ()) -> Segmentation:
         settings, regions = self.settings.segmenter, len(rows.train.legend or ())
+        prompted = isinstance(rows.train, Windows)
+        others = rows.others if prompted else ()  # The variants' teach only the classifier.
+        recipe = settings.recipe(exclude={"data", "model", "turns"})
         weights = self._supervised(
             "segment",
             "Segmenter",
-            partial(segmentation_task, settings, regions),
+            partial(segmentation_task, settings, regions, prompted),
             settings,
-            settings.recipe(exclude={"data", "model", "turns"}),
-            [self._cells(rows, settings.size, masks=True)],
+            recipe | ({"balanced": bool(others)} if prompted else {}),
+            [self._cells(each, settings.size, masks=True) for each in (rows, *others)],
             generated,
         )
         network = load_weights(segmenter_network(_untrained(settings), regions), weights)
@@ -220,18 +225,21 @@ class Stages:
 
     def find(self, rows: TrainVal, sparse: bool) -> nn.Module:
         settings = self.settings.finder
-        train, val = (
-            cache_tiles(self.store, t, settings.zoom, settings.size, sparse)
-            for t in (rows.train, rows.val)
-        )
+        sources = (replace(rows, sparse=sparse), *rows.others)
+
+        def tiles(table: SampleTable, sparse: bool) -> ArrayCache:
+            zoom = settings.zoom * table.scale
+            return cache_tiles(self.store, table, zoom, settings.size, sparse)
+
+        datasets = [(tiles(s.train, s.sparse), tiles(s.val, s.sparse)) for s in sources]
         recipe = settings.recipe(exclude={"method", "model", "marks", "turns", "radius", "patches"})
 
         def task() -> Any:
             made = finding_task(settings)
-            made.sparse = sparse
+            made.sparse = any(each.sparse for each in sources)
             return made
 
-        weights = self._supervised("find", "Finder", task, settings, recipe, [(train, val)])
+        weights = self._supervised("find", "Finder", task, settings, recipe, datasets)
         return load_weights(finder_network(_untrained(settings)), weights)
 
     def classify(

@@ -9,6 +9,7 @@ from cervai.data.audit import findings
 from cervai.data.table import SampleTable
 from cervai.imaging.reading import read_image
 from cervai.reporting.examples import Example, row_thumbnail, thumbnail
+from cervai.reporting.outlines import given_outlines
 from cervai.reporting.pages import write_page
 
 MOST_SHOWN = 60
@@ -52,6 +53,7 @@ def write_audit_page(folder: Path, audit: dict[str, Any], table: SampleTable) ->
             gallery(conflict["images"]) for conflict in audit["label_conflicts"][:MOST_SHOWN]
         ],
         copies=[(each["identical"], gallery(each["images"])) for each in sets[:MOST_SHOWN]],
+        outlines=given_outlines(table) if "outline" in table.rows else [],
         faults=problems("faults"),
         masks=_outlined_masks(table) if audit["mask_values"] else [],
         mask_problems=problems("mask_problems"),

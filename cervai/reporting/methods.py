@@ -51,7 +51,8 @@ def methods_paragraph(
         _split(metrics, settings.recipe()),
     ]
     if metrics["also"]:
-        sentences.append(f"The classifier also learned from {'; '.join(metrics['also'])}.")
+        learner = "networks" if stages["find"] or not stages["classify"] else "classifier"
+        sentences.append(f"The {learner} also learned from {'; '.join(metrics['also'])}.")
     sentences += own
     if stages["generate"]:
         fed = "segmenter" if any(r["generated"] for r in stages["segment"]) else "classifier"
@@ -100,7 +101,8 @@ def _split(metrics: Values, recipe: Values) -> str:
         val, test = (round(100 * recipe[f"{role}_share"]) for role in ("val", "test"))
         shares = f"about {100 - val - test}/{val}/{test}"
         parts = f"into {metrics['folds']} folds" if metrics["folds"] > 1 else shares
-        how = f"The data were split by {unit}, stratified by class, {parts} (seed {recipe['seed']})"
+        stratified = ", stratified by class," * bool(metrics["classes"])
+        how = f"The data were split by {unit}{stratified} {parts} (seed {recipe['seed']})"
     refits = ", and every stage was refitted in each fold" if metrics["folds"] > 1 else ""
     seeds = f" Training was repeated with {metrics['repeats']} seeds." * (metrics["repeats"] > 1)
     groups = grouping_sentence(metrics["grouping"])

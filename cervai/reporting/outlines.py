@@ -9,13 +9,15 @@ import pandas as pd
 import shapely
 
 from cervai.data.left_out import LeftOut
-from cervai.imaging.slides import Scan
+from cervai.data.table import SampleTable
+from cervai.imaging.slides import Scan, open_scan
 from cervai.inference.model import ModelInfo
 from cervai.reporting.examples import Example, jpeg_url
 from cervai.reporting.overlays import ABNORMAL, NORMAL, SIDE
 from cervai.reporting.pages import MOST_LISTED, write_page
 
 COLOURS = (*NORMAL, *ABNORMAL)  # Here they only tell neighbours apart.
+FIELDS_SHOWN = 6
 
 
 def outlines_picture(scan: Scan, cells: pd.DataFrame) -> str:
@@ -27,6 +29,17 @@ def outlines_picture(scan: Scan, cells: pd.DataFrame) -> str:
         lines = [(shapely.get_coordinates(ring) * scale).astype(np.int32) for ring in rings]
         cv2.polylines(picture, lines, True, COLOURS[index % len(COLOURS)], 2, cv2.LINE_AA)
     return jpeg_url(picture)
+
+
+def given_outlines(table: SampleTable) -> list[Example]:
+    """In evenly spread fields."""
+    names, examples = table.rows["image"].unique(), []
+    for name in names[:: max(1, len(names) // FIELDS_SHOWN)][:FIELDS_SHOWN]:
+        cells = table.rows[table.rows["image"] == name]
+        caption = f"{cells['outline'].count():,} cells and {cells['nucleus'].count():,} nuclei"
+        with open_scan(table.root / name) as scan:
+            examples.append(Example(name, caption, [outlines_picture(scan, cells)]))
+    return examples
 
 
 def write_outlining_page(

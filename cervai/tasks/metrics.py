@@ -45,6 +45,16 @@ class Dice(Mean):
         super().update(torch.where(total > 0, 2 * shared / total, 1)[:, self.region])
 
 
+class DrawnDice(Dice):
+    """Over the regions that have a truth."""
+
+    def update(self, logits: Tensor, truth: Tensor) -> None:  # type: ignore[override]
+        logits, truth = (each[:, self.region].flatten(0, -3) for each in (logits, truth))
+        drawn = truth.flatten(1).any(1)
+        shared, total = overlap((logits[drawn, None] > 0).float(), truth[drawn, None])
+        Mean.update(self, 2 * shared / total)
+
+
 class AUROC(Metric):
     """Of the `abnormal` classes against the rest, or else the mean over the classes present."""
 

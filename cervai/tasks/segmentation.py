@@ -57,4 +57,7 @@ class SegmentationTask(SupervisedTask):
                 f"The network gives logits of shape {tuple(logits.shape)}. It must give a map of "
                 "the image's size for the cell, and perhaps one for the nucleus."
             )
-        return region_maps(batch["mask"], logits.shape[1])
+        return self.maps(batch["mask"], logits.shape[1])
+
+    def maps(self, masks: Tensor, regions: int) -> Tensor:
+        return region_maps(masks, regions)

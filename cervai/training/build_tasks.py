@@ -16,6 +16,7 @@ from cervai.config.settings import (
 from cervai.errors import InputError, require_one_of
 from cervai.models.gan import Discriminator, Generator, NoiseEncoder
 from cervai.tasks import ClassificationTask, FindingTask, GANTask, SegmentationTask
+from cervai.tasks.outlining import OutliningTask
 from cervai.training.build_networks import classifier_network, finder_network, segmenter_network
 
 
@@ -56,9 +57,12 @@ def classification_task(
     return task
 
 
-def segmentation_task(settings: SegmenterSettings, regions: int) -> SegmentationTask:
+def segmentation_task(
+    settings: SegmenterSettings, regions: int, prompted: bool = False
+) -> SegmentationTask:
     network = segmenter_network(settings, regions)
-    task = SegmentationTask(network, _loss(settings.loss), regions=regions, **_optimising(settings))
+    kind = OutliningTask if prompted else SegmentationTask
+    task = kind(network, _loss(settings.loss), regions=regions, **_optimising(settings))
     monitored(task, settings)
     return task
 

@@ -6,3 +6,12 @@ segmenter:
   augmentation: full
   epochs: 50
   step_budget: 1500
+
+# Each dataset is drawn equally often, so the first needs more steps to keep its share.
+with_several_datasets:
+  finder:
+    augmentation: stain
+    step_budget: 1000
+  segmenter:
+    augmentation: stain
+    step_budget: 2400

@@ -454,3 +454,12 @@ def test_imagescope_regions_are_marks_and_can_be_cut(tmp_path):
     assert cells_of(table.rows) == CELLS
     assert "HSIL line that ends at (40, 40)" in errors(table)
     assert cells_of(cut_slides(root, DataOptions(), tmp_path / "out").rows) == CELLS
+
+
+@pytest.mark.parametrize(
+    ("images", "labels"),
+    [("JPEGImages", "YOLOLabels"), ("photos/train", "labels/train"), ("imgs/p1", "bboxes/p1")],
+)
+def test_yolo_labels_find_images_in_folders_of_any_usual_name(tmp_path, images, labels):
+    files = {f"{images}/a.png": None, f"{labels}/a.txt": YOLO, "classes.txt": NAMES}
+    assert cells_of(read_table(put(tmp_path, files)).rows) == CELLS

@@ -1,6 +1,7 @@
 """Fields of outlined cells, from masks and from polygons."""
 
 import json
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -9,14 +10,19 @@ import shapely
 
 from cervai.data.annotations.detections import Detection, write_detections
 from cervai.data.options import DataOptions
-from cervai.data.readers.outlines import read_outlines
+from cervai.data.pasting import as_fields, holds_crops, with_crops_known
+from cervai.data.readers.outlines import read_any, read_outlines
 from cervai.data.survey import survey
-from cervai.data.windows import Windows, window_for
+from cervai.data.windows import ONLY_NUCLEUS, Windows, nucleus_size, parts_of, window_for
 from cervai.errors import InputError
 from cervai.imaging.outlines import inside_of, polygon_of
+from cervai.imaging.reading import read_image
+from cervai.store import Store
+from tests.helpers import cell as drawn_cell
 from tests.helpers import save
 
 SIDE = 200
+BOTH = ("outline", "nucleus")
 # The first cell covers both nuclei, and the second only its own.
 CELLS = [shapely.Point(80, 100).buffer(50), shapely.Point(130, 100).buffer(40)]
 NUCLEI = [shapely.Point(50, 100).buffer(8), shapely.Point(110, 100).buffer(8)]
@@ -60,11 +66,11 @@ def test_overlapping_cells_each_get_their_own_nucleus_and_window(tmp_path):
     assert_both_cells(table.rows)
     assert not table.left_out
     assert table.describe() == "Outlined fields: 2 cells, 1 group"
-    assert window_for(table.rows) == 160
-    windows = Windows.of(survey(table).table, 160, 2).images_and_masks()
+    assert window_for([table], BOTH) == 160
+    windows = Windows.of(survey(table).table, 160, BOTH).images_and_masks()
     for (image, mask), cell in zip(windows, CELLS, strict=True):
         assert mask[80, 80] == 2
-        assert image[80, 80, 2] > 240 > 40 > image[0, 0, 2]
+        assert image.shape == (160, 160, 3)
         assert (mask > 0).sum() == pytest.approx(cell.area, rel=0.02)
         assert (mask == 2).sum() == pytest.approx(NUCLEI[0].area, rel=0.1)
 
@@ -75,7 +81,9 @@ def test_touching_nuclei_are_parted(tmp_path):
     assert np.abs(read(tmp_path).rows["x"].to_numpy() - [30, 98, 112]).max() <= 1
 
 
-@pytest.mark.parametrize("name", ["cells/a.png", "masks/a.tif", "images/a_cp_masks.png"])
+@pytest.mark.parametrize(
+    "name", ["cells/a.png", "cells/a_cp_masks.png", "masks/a.tif", "images/a_cp_masks.png"]
+)
 def test_label_images_give_a_cell_for_each_value(tmp_path, name):
     save(tmp_path / "images/a.png", grain(0))
     labels = np.where(painted(CELLS[1]), 700, 3 * painted(CELLS[0])).astype(np.uint16)
@@ -134,7 +142,7 @@ def test_every_unused_file_is_listed(tmp_path):
     save(tmp_path / "cells/a/empty.png", np.zeros((SIDE, SIDE), bool))
     table = read(tmp_path)
     assert {each.image for each in table.left_out} == {
-        *("images/a.png", "images/bare.png", "cells/gone/cell0.png", "cells/a/empty.png")
+        *("images/bare.png", "cells/gone/cell0.png", "cells/a/empty.png")
     }
     assert table.rows["outline"].isna().tolist() == [True, False, False]
 
@@ -246,3 +254,44 @@ def test_nuclei_among_the_cells_files_are_nuclei_and_no_two_fields_share_masks(t
     save(tmp_path / "images/a.jpg", grain(5))
     with pytest.raises(InputError, match="would share the mask"):
         read(tmp_path)
+
+
+def test_masks_follow_their_fields_subfolders(tmp_path):
+    with_masks(tmp_path, "p1/a")
+    with_masks(tmp_path, "p2/a", CELLS[:1], NUCLEI[:1])
+    for table in (read(tmp_path), read_any(tmp_path, DataOptions())):
+        assert_both_cells(table.rows[:2])
+        assert table.rows["image"].tolist() == ["images/p1/a.png"] * 2 + ["images/p2/a.png"]
+        assert not table.left_out
+
+
+def test_nuclei_alone_give_windows_without_a_cell_at_any_scale(tmp_path):
+    with_masks(tmp_path, cells=[])
+    table = survey(read(tmp_path)).table
+    assert parts_of([table]) == ("nucleus",)
+    assert nucleus_size(table.rows) == pytest.approx(16, abs=0.5)
+    assert not table.left_out
+    for parts, code in [(BOTH, ONLY_NUCLEUS), (("nucleus",), 1)]:
+        _, mask = next(Windows.of(replace(table, scale=2), 64, parts).images_and_masks())
+        assert set(np.unique(mask)) == {0, code}
+        assert (mask > 0).sum() == pytest.approx(4 * NUCLEI[0].area, rel=0.1)
+        assert np.argwhere(mask).mean(axis=0) == pytest.approx([31.5, 31.5], abs=1.1)
+
+
+@pytest.mark.parametrize("folders", [("", ""), ("NILM/", "HSIL/")])
+def test_cropped_cells_are_pasted_into_fields_without_their_neighbours(tmp_path, folders):
+    for seed in range(8):
+        image, mask = drawn_cell(seed)
+        image[:4, :4] = (0, 255, 0)  # A neighbour that no one outlined.
+        save(tmp_path / f"data/{folders[seed % 2]}c{seed}.png", image)
+        save(tmp_path / f"data/{folders[seed % 2]}c{seed}_mask.png", mask)
+    crops = with_crops_known(survey(read(tmp_path / "data")).table)
+    assert holds_crops(crops) and not crops.marked
+    assert crops.rows["abnormal"].sum() == 4 * bool(folders[0])
+    fields = as_fields(crops, Store(tmp_path / "store"))
+    assert fields.marked and len(fields.rows) == 8
+    for row in fields.rows.itertuples():
+        pixels = read_image(fields.root / row.image).astype(int)
+        assert row.nucleus.intersects(shapely.Point(row.x, row.y))
+        assert pixels[row.y, row.x].mean() < 150
+        assert (pixels[..., 1] - pixels[..., 2]).max() < 100

@@ -6,10 +6,11 @@ import shutil
 import numpy as np
 import pytest
 import shapely
+from PIL import Image
 from shapely.geometry import shape
 
 from cervai.config.recipes import load_settings
-from cervai.data.demo import write_demo_fields
+from cervai.data.demo import write_demo, write_demo_fields
 from cervai.data.demo_outlines import write_demo_outlines
 from cervai.data.options import DataOptions
 from cervai.data.readers.outlines import read_outlines
@@ -57,6 +58,8 @@ def test_a_run_scores_every_test_cell_and_only_trains_on_composites(outlined):
     assert scores["outlined_share"]["value"] == (rows["dice_cell"] > 0.7).mean() > 0.5
     assert "6 given" in (run / "report.html").read_text()
     assert not (run / "errors.csv").exists()
+    for of_classes in ("temperature", "stratified", "counts as"):
+        assert of_classes not in (run / "report.html").read_text()
 
 
 def test_a_field_with_a_copy_among_the_composites_is_never_held_out(tmp_path):
@@ -138,3 +141,57 @@ def test_predict_and_compare_say_what_to_use(outlined, tmp_path, capsys):
     other = shutil.copytree(outlined / "run", tmp_path / "other")
     assert cervai("compare", outlined / "run", other, "--out", tmp_path / "b") == 2
     assert "grades no cell" in capsys.readouterr().err
+
+
+def as_nuclei(folder, fields, seed, side):
+    """Fields with only their nuclei outlined, at another size."""
+    write_demo_outlines(folder, fields, seed)
+    shutil.rmtree(folder / "cells")
+    for path in folder.rglob("*.png"):
+        Image.open(path).resize((side, side), Image.Resampling.NEAREST).save(path)
+    return folder
+
+
+def metrics_of(run):
+    return json.loads((run / "metrics.json").read_text())
+
+
+def test_nuclei_alone_are_scored_at_the_models_scale_and_audited(outlined, tmp_path):
+    data = as_nuclei(tmp_path / "data", 2, 3, 640)
+    assert cervai("evaluate", outlined / "run", data, "--out", tmp_path / "a") == 0
+    metrics = metrics_of(tmp_path / "a")
+    assert list(metrics["outlines"]) == ["dice_nucleus"]
+    assert metrics["outlines"]["dice_nucleus"]["value"] > 0.6
+    assert metrics["screening"]["finding_f1"]["value"] > 0.7
+    sparse = ("--finder.marks", "sparse", "--out", tmp_path / "b")
+    assert cervai("evaluate", outlined / "run", data, *sparse) == 0
+    assert metrics_of(tmp_path / "b")["sparse_marks"] and not metrics["sparse_marks"]
+    assert cervai("audit", data, "--out", tmp_path / "c") == 0
+    assert "0 cells and 6 nuclei" in (tmp_path / "c/report.html").read_text()
+
+
+def test_a_model_of_nuclei_alone_measures_no_cell(outlined, tmp_path):
+    data = as_nuclei(tmp_path / "data", 5, 3, 320)
+    assert (
+        pipeline("outlines", data, tmp_path / "run", *QUICK[4:], "--finder.model", outlined / "run")
+        == 0
+    )
+    assert metrics_of(tmp_path / "run")["outlines"]["dice_nucleus"]["value"] > 0.6
+    cells = screen(tmp_path / "run", data / "images", tmp_path / "out")
+    assert cells["nucleus_area"].notna().all()
+    assert cells[["cell_area", "nucleus_share"]].isna().all(axis=None)
+
+
+def test_crops_and_nuclei_join_at_their_own_scales(outlined, tmp_path):
+    write_demo(tmp_path / "crops", groups=9, cells=1)
+    # Its first seven fields are the run's own, twice as large.
+    nuclei = as_nuclei(tmp_path / "nuclei", 11, 0, 640)
+    also = ("--data.also", f"{tmp_path / 'crops'}@0.4,{nuclei}")
+    brief = ("--finder.epochs", 1, "--segmenter.epochs", 1, "--data.microns", 0.5)
+    assert pipeline("outlines", outlined / "data", tmp_path / "run", *also, *brief) == 0
+    metrics, split = metrics_of(tmp_path / "run"), table(tmp_path / "run/split.csv")
+    assert metrics["also_scales"] == pytest.approx([0.8, 0.5], abs=0.04)
+    assert metrics["stages"][1]["images"] > (split["role"] == "train").sum() + 6
+    assert cervai("evaluate", tmp_path / "run", nuclei, "--out", tmp_path / "a") == 0
+    tested = set(split["image"][split["role"] == "test"])
+    assert set(table(tmp_path / "a/outlines.csv")["image"]) == tested

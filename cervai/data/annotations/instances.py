@@ -74,19 +74,19 @@ def _are_scattered(found: list[shapely.Geometry]) -> bool:
     return bool(largest < sum(each.area for each in found) / 2)
 
 
-def _filled(shape: shapely.Geometry) -> shapely.Geometry:
+def filled(shape: shapely.Geometry) -> shapely.Geometry:
     return shapely.union_all(shapely.polygons(shapely.get_exterior_ring(shapely.get_parts(shape))))
 
 
 def _are_regions(found: list[shapely.Geometry]) -> bool:
     """Whether all of one value lies in the holes of another."""
-    filled = list(map(_filled, found))
-    return any(a is not b and a.covers(b) for a in filled for b in filled)
+    solid = list(map(filled, found))
+    return any(a is not b and a.covers(b) for a in solid for b in solid)
 
 
 def paired(cells: list[shapely.Geometry], nuclei: list[shapely.Geometry]) -> list[Shape]:
-    """Each cell with its nucleus, and a point for each nucleus that no cell takes."""
-    cells = list(map(_filled, cells))  # A mask of cytoplasm has a hole where the nucleus is.
+    """Each cell with its nucleus, and each nucleus that no cell takes as a cell without an area."""
+    cells = list(map(filled, cells))  # A mask of cytoplasm has a hole where the nucleus is.
     owned, nuclei = _owned(cells, nuclei), list(nuclei)
     least = DOUBLE * np.median(shapely.area(nuclei)) if nuclei else 0
     for cell in (cell for n, cell in enumerate(cells) if n not in owned):
@@ -98,8 +98,8 @@ def paired(cells: list[shapely.Geometry], nuclei: list[shapely.Geometry]) -> lis
     shapes = [Shape(CELL, cell) for cell in cells]
     for cell, nucleus in owned.items():
         shapes[cell] = replace(shapes[cell], nucleus=nuclei[nucleus])
-    lone = (nuclei[n].centroid for n in sorted(set(range(len(nuclei))) - set(owned.values())))
-    return shapes + [Shape(CELL, each, point=(each.x, each.y)) for each in lone]
+    lone = (nuclei[n] for n in sorted(set(range(len(nuclei))) - set(owned.values())))
+    return shapes + [Shape(CELL, each.centroid, nucleus=each) for each in lone]
 
 
 def _owned(cells: list[shapely.Geometry], nuclei: list[shapely.Geometry]) -> dict[int, int]:

@@ -16,9 +16,16 @@ from cervai.errors import InputError, listing
 
 # Words in a folder's name that say what kind of file it holds, and not whose.
 _KINDS = "|".join(
-    [*IMAGE_FOLDERS, "annotations?|ann|marks|labels?|labelme|yolo|(geo)?jsons?|txt|xml"]
+    [
+        *IMAGE_FOLDERS,
+        "photos?|pictures?|pics?|fields?|frames?|data|raw|jpe?gs?|pngs?|tiffs?",
+        "annotations?|annots?|anno|anns?|marks|labels?|lbls?|gt|ground[ _-]?truths?",
+        "(b|bounding[ _-]?)?box(es)?|polygons?|seg|segments?|segmentations?|detections?",
+        "labelme|yolo(v[0-9]+)?|darknet|obb|(geo)?jsons?|txts?|xmls?|files|format",
+    ]
 )
-_KIND = re.compile(rf"[ _-]?(?<![a-z])({_KINDS})(?![a-z])[ _-]?")
+# They may be run together, as in `YOLOLabels` and `trainImages`.
+_KIND = re.compile(rf"[ _-]?(?<![a-z])(train|val|test)??({_KINDS}){{1,3}}(?![a-z])[ _-]?")
 _SUFFIX = re.compile(r"\.((geo)?json(\.gz)?|xml)$", re.IGNORECASE)
 _SCENE = re.compile(r"(.+)\.scene([1-9]\d*)")
 
@@ -89,7 +96,7 @@ def pair_by_name(
 
 @lru_cache(maxsize=1024)
 def _telling(folder: PurePosixPath) -> str:
-    return "/".join(filter(None, (_KIND.sub("", folded(part)) for part in folder.parts)))
+    return "/".join(filter(None, (_KIND.sub(r"\1", folded(part)) for part in folder.parts)))
 
 
 def _keys(folder: PurePosixPath, name: str) -> list[Key]:
