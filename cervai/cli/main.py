@@ -11,6 +11,7 @@ from cervai.errors import InputError, listing
 from cervai.pipelines import KINDS
 
 BAD_INPUT = 2
+SOME_FAILED = 3  # From `screen`, whose worklist has the other slides.
 INTERRUPTED = 130
 TASK_COMMANDS = ("fit", "validate", "test")
 # The settings that each command takes as `--dotted.key VALUE`.
@@ -24,6 +25,10 @@ SETTINGS: dict[str, str | tuple[str, ...]] = {
 PER_INPUT = ("predict", "screen", "cut")
 
 
+class _SomeFailedError(InputError):
+    """A scheduler must tell a bad slide from a bad command."""
+
+
 def _within(kind: type, least: float, most: float) -> Callable[[str], float]:
     def number(text: str) -> float:
         if not least <= (value := kind(text)) <= most:
@@ -31,6 +36,24 @@ def _within(kind: type, least: float, most: float) -> Callable[[str], float]:
         return value
 
     return number
+
+
+def _add_screening(sub: argparse.ArgumentParser) -> None:
+    add = sub.add_argument
+    add("images", type=Path, metavar="INPUT", help="a field, a slide, or a folder")
+    add("--tile", type=_within(int, 128, 4096), metavar="PIXELS", help="(2048)")
+    add(
+        "--preparation",
+        choices=("liquid", "conventional"),
+        default="liquid",
+        help="an adequate slide has 5,000 or 8,000 squamous cells (liquid)",
+    )
+    add("--min-cells", type=_within(int, 1, 10**6), metavar="N", help="in place of that count")
+    add("--max-blur", type=_within(float, 0.1, 100), metavar="PIXELS", help="still in focus (3)")
+    add("--clinical", type=Path, metavar="SHEET", help="each slide's age, HPV result and so on")
+    add("--slide-pattern", metavar="REGEX", help="finds an image's slide in its path")
+    add("--settle", type=_within(float, 0, 10**6), metavar="SECONDS", help="newer files wait (2)")
+    sub.epilog = "Exit status: 0, all is done; 3, some inputs failed; 2, nothing could be done."
 
 
 def build_parser(helped: str = "") -> argparse.ArgumentParser:
@@ -84,10 +107,9 @@ def build_parser(helped: str = "") -> argparse.ArgumentParser:
     sub.add_argument("--embeddings", action="store_true", help="also save embeddings.npy")
 
     sub = on_model(
-        "screen", "find and grade the cells of fields or slides", "--microns", "--model-microns"
+        "screen", "grade slides and their cells, into a worklist", "--microns", "--model-microns"
     )
-    sub.add_argument("images", type=Path, metavar="INPUT", help="a field, a slide, or a folder")
-    sub.add_argument("--tile", type=_within(int, 128, 4096), metavar="PIXELS", help="(2048)")
+    _add_screening(sub)
 
     sub = command("cut", "cut what was marked in QuPath out of slides, to train on")
     sub.add_argument("slides", type=Path, metavar="SLIDES")
@@ -169,7 +191,9 @@ def _run(arguments: list[str]) -> None:
     results = _function(command)(**given, **({"settings": settings} if settings else {}))
     if command in PER_INPUT and len(errors := results.errors):
         lines = listing(errors["image"] + ": " + errors["error"])
-        raise InputError(f"These are left out, and are in {results.path / 'errors.csv'}:{lines}")
+        partly = command == "screen" and len(results.table("slides"))
+        kind = _SomeFailedError if partly else InputError
+        raise kind(f"These are left out, and are in {results.path / 'errors.csv'}:{lines}")
     return None
 
 
@@ -178,7 +202,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _run(list(sys.argv[1:] if arguments is None else arguments))
     except (InputError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
-        return BAD_INPUT
+        return SOME_FAILED if isinstance(error, _SomeFailedError) else BAD_INPUT
     except KeyboardInterrupt:
         return INTERRUPTED
     return 0

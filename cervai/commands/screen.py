@@ -1,27 +1,27 @@
-"""`cervai screen`: fields and slides to tables, GeoJSON for QuPath, and a report."""
+"""`cervai screen`: fields and slides to a worklist, tables, and GeoJSON for QuPath."""
 
-import hashlib
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 
-from cervai import __version__
 from cervai.commands.results import PathLike, Results, opened
-from cervai.commands.screen_runs import Outlining, Screening
+from cervai.commands.screening.arrivals import SETTLE
+from cervai.commands.screening.clinical import ClinicalSheet
+from cervai.commands.screening.job import Job
+from cervai.commands.screening.plan import make_plan
+from cervai.commands.screening.work import Work
+from cervai.commands.screening.worklist import Worklist, publish
 from cervai.console import quietly, say, say_counts
-from cervai.data.inputs import find_scans
-from cervai.data.left_out import ERRORS, LeftOut, write_errors
+from cervai.data.inputs import require_exists
 from cervai.errors import InputError, listing
-from cervai.files import replacing, require_outside, write_csv
-from cervai.imaging.slides import is_slide, scenes_of
+from cervai.files import require_outside
+from cervai.inference.adequacy import Criteria
 from cervai.inference.finding import TILE
-from cervai.inference.folder import DESCRIPTION
 from cervai.inference.model import Model
 from cervai.inference.optics import Optics
-from cervai.outputs import exclusive, remove, require_empty
-from cervai.reporting.wording import SYNTHETIC_MODEL, WEAK
-from cervai.store import key_of
-
-PROGRESS = ".screening"
+from cervai.inference.screened import Screened
+from cervai.reporting.wording import NOT_GRADED, SYNTHETIC_MODEL, WEAK, review_line
+from cervai.reporting.worklist_page import counted, grouping_lines
 
 
 def screen(
@@ -32,102 +32,78 @@ def screen(
     microns: float | None = None,
     model_microns: float | None = None,
     tile: int | None = None,
+    preparation: str = "liquid",
+    min_cells: int | None = None,
+    max_blur: float | None = None,
+    clinical: PathLike | None = None,
+    slide_pattern: str | None = None,
+    settle: float | None = None,
     trust: str | Collection[str] = (),
     quiet: bool = False,
 ) -> Results:
-    """Find and grade or outline the cells of fields or slides. Given again, it continues.
+    """Grade slides and their cells, or outline the cells. Given again, it does only what is new.
 
     Args:
-        model: A `screening` or `outlines` run or its model, as a folder or an object.
+        model: A `screening`, `slides` or `outlines` run or its model, as a folder or an object.
         images: A field, a slide, or a folder of them.
-        out: A new folder for the tables `cells` and `images`, the GeoJSON files and the report.
+        out: A folder for the tables `slides`, `images` and `cells`, the GeoJSON and the report.
         microns: The images' microns per pixel, in place of those that they state.
         model_microns: Those of the model's training images.
         tile: The side of the tiles that slides are read in. It changes only time and memory.
+        preparation: `liquid` or `conventional`, which need 5,000 and 8,000 squamous cells.
+        min_cells: In place of that count.
+        max_blur: The widest blur that is still in focus, in pixels.
+        clinical: A sheet with the column `slide`, and those that a `slides` model learned from.
+        slide_pattern: A regular expression that finds an image's slide in its path.
+        settle: The seconds for which a file must have been unchanged.
         trust: Modules that the model may import.
         quiet: Print nothing.
     """
+    criteria = Criteria.of(preparation, min_cells, max_blur)
+    path, results = Path(images).expanduser(), Results(Path(out))
+    require_exists(path)
+    require_outside(results.path, path)
     loaded = opened(model, trust).trained_at(model_microns)
-    if not (loaded.finder and (loaded.classifiers or loaded.outliner)):
-        raise InputError(
-            f"The model in {loaded.folder} cannot find cells and grade them. "
-            "Train one with `cervai pipeline screening`."
-        )
-    if tile and not loaded.finder.grades_squares:
-        raise InputError("The thresholds' tiles are fixed, so --tile has no effect. Leave it out.")
+    _require_able(loaded, tile)
+    sheet = ClinicalSheet.read(Path(clinical).expanduser(), loaded) if clinical else None
+    root, optics = path if path.is_dir() else path.parent, Optics(microns, loaded.info.microns)
+    job = Job(loaded, root, Screened(results.path), optics, tile or TILE, criteria)
+    job.require_own_folder()
     with quietly(quiet):
         for warning in [SYNTHETIC_MODEL] * loaded.info.synthetic + [WEAK] * loaded.info.weak:
             say(warning)
-        optics = Optics(microns, loaded.info.microns)
-        _screen(loaded, Path(images), Path(out), optics, tile or TILE)
-    return Results(Path(out))
+        plan = make_plan(job, path, sheet, slide_pattern, SETTLE if settle is None else settle)
+        job.claim_folder()
+        work = Work(job, plan)
+        work.run(partial(publish, job, plan))
+        _say_result(job, publish(job, plan, work.waiting), work.screened)
+    return results
 
 
-def _screen(model: Model, path: Path, out: Path, optics: Optics, tile: int) -> None:
-    root, names, left_out = find_scans(path)
-    scenes = _scenes(root, names, optics, left_out)
-    require_outside(out, path)
-    description = hashlib.sha256((model.folder / DESCRIPTION).read_bytes()).hexdigest()
-    job = key_of(
-        [__version__, description, optics.given, optics.trained, tile, str(path.resolve())]
-    )
-    _require_free(progress := out / PROGRESS / job)
-    with exclusive(out):
-        _require_free(progress)
-        progress.mkdir(parents=True, exist_ok=True)
-        found = (Screening if model.classifiers else Outlining)(
-            model, root, optics, tile, progress, left_out
-        )
-        with (
-            replacing(out / "cells.csv") as scratch,
-            scratch.open("w", encoding="utf-8", errors="backslashreplace") as file,
-        ):
-            found.write_cells(scenes, file)
-        images = found.summaries()
-        write_csv(out / "images.csv", images)
-        remove(out / ERRORS)
-        write_errors(out, left_out)
-        found.write_page(out, images)
-        # Renamed first, since a half-deleted record would pass for one of changed files.
-        remove(progress.parent.rename(out / f"{PROGRESS}-{job}"))
-    say_counts(images["status"])
-    say(f"{images['cells'].sum():,} cells in {len(images):,} images: {out / 'report.html'}")
-    say(found.closing_line(images))
-
-
-def _require_free(progress: Path) -> None:
-    out = progress.parents[1]
-    if not any(progress.parent.glob("*")):
-        require_empty(out)
-    elif not progress.exists():
+def _require_able(model: Model, tile: int | None) -> None:
+    if not (model.slide_grader or (model.finder and (model.classifiers or model.outliner))):
         raise InputError(
-            f"{out} holds an unfinished screening with another model, input or options. "
-            "Give the same again to finish it, or give another --out."
+            f"The model in {model.folder} cannot find cells and grade them. "
+            "Train one with `cervai pipeline screening` or `cervai pipeline slides`."
         )
+    if tile and not (model.finder and model.finder.grades_squares):
+        raise InputError("This model's tiles are fixed, so --tile has no effect. Leave it out.")
 
 
-def _scenes(
-    root: Path, names: list[str], optics: Optics, left_out: list[LeftOut]
-) -> dict[str, tuple[str, int]]:
-    """Each scene's file and number, under its name in the results.
-
-    Unless some can be brought to the model's scale, this asks before the long work starts.
-    """
-    scenes, faults = {}, []
-    for name in names:
-        try:
-            stated, slide = scenes_of(root / name), is_slide(root / name)
-        except InputError as error:
-            left_out.append(LeftOut(name, str(error)))
-            continue
-        for scene, microns in enumerate(stated):
-            title = f"{name}.scene{scene + 1}" if scene else name
-            try:
-                optics.scale(microns, slide)
-                scenes[title] = name, scene
-            except InputError as error:
-                faults.append(LeftOut(title, str(error)))
-    if faults and not scenes:
-        raise InputError(f"The magnification must be known:{listing(faults, 3)}")
-    left_out += faults
-    return scenes
+def _say_result(job: Job, worklist: Worklist, screened: int) -> None:
+    slides = worklist.slides
+    images = [image for slide in slides for image in slide.images]
+    cells = sum(image["cells"] or 0 for image in images)
+    say(f"{counted(screened, 'image')} screened." if screened else "Nothing new was screened.")
+    if worklist.waiting:
+        say(f"These are still being copied, and wait:{listing(worklist.waiting)}")
+    for line in grouping_lines(slides):
+        say(line)
+    say_counts(slide.row["status"] for slide in slides)
+    found = f"{counted(cells, 'cell')} in " if job.model.finder else ""
+    totals = f"{found}{counted(len(images), 'image')} of {counted(len(slides), 'slide')}"
+    say(f"{totals}: {job.results.out / 'report.html'}")
+    if not job.grades:
+        say(NOT_GRADED)
+    elif cells:
+        say(review_line(sum(image.get("review", 0) for image in images), cells))

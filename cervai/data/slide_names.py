@@ -100,7 +100,7 @@ def _folder_that_is_a_slide(folder: PurePosixPath, top: str) -> str:
     if folder.name and not _collects(folder.name.casefold()):
         return str(folder)
     for above in (folder, *folder.parents):
-        if _is_an_id((above.name or top).casefold()):
+        if re.search(r"\d", name := above.name or top) and _is_an_id(name.casefold()):
             return str(above) if above.name else top
     return ""
 

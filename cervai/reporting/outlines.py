@@ -1,20 +1,14 @@
-"""Overlapping outlines as pictures, and the page of a model that only outlines."""
-
-from collections.abc import Sequence
-from pathlib import Path
+"""Overlapping outlines as pictures."""
 
 import cv2
 import numpy as np
 import pandas as pd
 import shapely
 
-from cervai.data.left_out import LeftOut
 from cervai.data.table import SampleTable
 from cervai.imaging.slides import Scan, open_scan
-from cervai.inference.model import ModelInfo
 from cervai.reporting.examples import Example, jpeg_url
 from cervai.reporting.overlays import ABNORMAL, NORMAL, SIDE
-from cervai.reporting.pages import MOST_LISTED, write_page
 
 COLOURS = (*NORMAL, *ABNORMAL)  # Here they only tell neighbours apart.
 FIELDS_SHOWN = 6
@@ -40,22 +34,3 @@ def given_outlines(table: SampleTable) -> list[Example]:
         with open_scan(table.root / name) as scan:
             examples.append(Example(name, caption, [outlines_picture(scan, cells)]))
     return examples
-
-
-def write_outlining_page(
-    folder: Path,
-    info: ModelInfo,
-    images: pd.DataFrame,
-    left_out: Sequence[LeftOut],
-    overlays: list[Example],
-) -> None:
-    write_page(
-        "outlining.html",
-        folder,
-        info=info,
-        synthetic=info.synthetic,
-        images=images[:MOST_LISTED],
-        hidden=len(images[MOST_LISTED:]),
-        errors=pd.DataFrame(left_out[:MOST_LISTED]),
-        overlays=overlays,
-    )

@@ -19,19 +19,18 @@ NORMAL: Sequence[Colour] = ((0, 160, 60), (0, 110, 200), (0, 190, 190), (110, 15
 ABNORMAL: Sequence[Colour] = (
     (255, 200, 0),
     (255, 130, 0),
+    (130, 0, 200),
     (255, 0, 200),
     (230, 0, 0),
-    (110, 0, 0),
-    (130, 0, 200),
 )
 
 
 def class_colours(classes: Sequence[str], abnormal: Sequence[str]) -> dict[str, Colour]:
-    kinds = (([c for c in classes if c not in abnormal], NORMAL), (abnormal, ABNORMAL))
-    if len(abnormal) == 1:
-        kinds = (kinds[0], (abnormal, ABNORMAL[3:]))
-    return {
-        name: shades[i % len(shades)] for names, shades in kinds for i, name in enumerate(names)
+    """The last abnormal class, which is the worst, is always red."""
+    normal = [name for name in classes if name not in abnormal]
+    steps = np.linspace(len(ABNORMAL) - 1, 0, len(abnormal)).round().astype(int)[::-1]
+    return {name: NORMAL[i % len(NORMAL)] for i, name in enumerate(normal)} | {
+        name: ABNORMAL[step] for name, step in zip(abnormal, steps, strict=True)
     }
 
 

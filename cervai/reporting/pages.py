@@ -1,6 +1,6 @@
 """The HTML reports: one file each, with no script and nothing fetched."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,16 +10,11 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from cervai.data.audit import findings
-from cervai.data.left_out import LeftOut
 from cervai.data.splits import ROLES
 from cervai.evaluation.classification import Scores
 from cervai.files import write_text
-from cervai.inference.model import ModelInfo
 from cervai.reporting import figures, wording
-from cervai.reporting.examples import Example, Examples, data_url
-from cervai.reporting.overlays import class_colours
-
-MOST_LISTED = 1000
+from cervai.reporting.examples import Examples, data_url
 
 _TEMPLATES = Environment(
     loader=PackageLoader("cervai.reporting"),
@@ -32,8 +27,12 @@ _TEMPLATES.globals["wording"] = wording
 _TEMPLATES.filters |= {"interval": wording.with_interval, "number": wording.number}
 
 
+def rendered(template: str, **values: Any) -> str:
+    return _TEMPLATES.get_template(template).render(**values)
+
+
 def write_page(template: str, folder: Path, **values: Any) -> None:
-    write_text(folder / "report.html", _TEMPLATES.get_template(template).render(**values))
+    write_text(folder / "report.html", rendered(template, **values))
 
 
 def write_scores_page(
@@ -79,30 +78,3 @@ def _split_counts(split: pd.DataFrame) -> pd.DataFrame:
     counts = split.groupby(["fold", "role"])["group"].agg(["size", "nunique"])
     text = counts["size"].astype(str) + " in " + counts["nunique"].astype(str) + " groups"
     return text.unstack()[list(ROLES)].reset_index()
-
-
-def write_screening_page(
-    folder: Path,
-    info: ModelInfo,
-    images: pd.DataFrame,
-    left_out: Sequence[LeftOut],
-    overlays: list[Example],
-    gallery: list[Example],
-) -> None:
-    """Inadequate images come first, since they need a new sample."""
-    order = images.assign(first=images["status"] == "inadequate")
-    ranked = order.sort_values(["first", "score"], ascending=False).groupby("first")
-    ranked = ranked.head(MOST_LISTED).drop(columns="first")
-    write_page(
-        "screening.html",
-        folder,
-        info=info,
-        synthetic=info.synthetic,
-        images=ranked.assign(score=ranked["score"].map(wording.number)),
-        marked=wording.review_line(images["review"].sum(), images["cells"].sum()),
-        hidden=len(images) - len(ranked),
-        errors=pd.DataFrame(left_out[:MOST_LISTED]),
-        colours=class_colours(info.classes, info.abnormal),
-        overlays=overlays,
-        gallery=gallery,
-    )

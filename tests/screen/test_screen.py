@@ -1,5 +1,4 @@
 import json
-import sys
 
 import numpy as np
 import pandas as pd
@@ -7,7 +6,6 @@ import pytest
 import shapely
 import tifffile
 
-from cervai.data.demo import draw_field
 from cervai.evaluation.finding import match_points
 from cervai.imaging.geometry import resize_image
 from cervai.imaging.slides import open_scan
@@ -36,7 +34,9 @@ def test_fields_give_tables_and_valid_polygons_and_glass_is_inadequate(
     save(tmp_path / "in/blank.png", np.full((300, 200, 3), 240, np.uint8))
     save(tmp_path / "in/dot.png", np.zeros((1, 1, 3), np.uint8))
     (tmp_path / "in/broken.svs").write_text("?")
-    refused(cervai("screen", run, tmp_path / "in", "--out", out := tmp_path / "out"), "broken.svs")
+    out = tmp_path / "out"
+    assert cervai("screen", run, tmp_path / "in", "--out", out) == 3
+    assert list(table(out / "errors.csv")["image"]) == ["broken.svs"]
     cells, images = table(out / "cells.csv"), table(out / "images.csv").set_index("image")
     assert list(cells)[:5] == ["image", "x", "y", "prediction", "p_abnormal"]
     assert list(images)[:2] == ["cells", "score"]
@@ -52,7 +52,7 @@ def test_fields_give_tables_and_valid_polygons_and_glass_is_inadequate(
         outline = shapely.geometry.shape(feature["geometry"])
         assert outline.is_valid and outline.contains(shapely.Point(point))
     assert "<b>ward" not in (out / "report.html").read_text()
-    refused(cervai("screen", run, tmp_path / "in", "--out", out), "already holds files")
+    refused(cervai("screen", run, tmp_path / "in", "--out", out / "pages"), "already holds files")
 
 
 def test_a_slide_is_rescaled_by_its_microns_or_asks_for_them(run, smear, tmp_path, refused):
@@ -71,9 +71,7 @@ def test_a_slide_is_rescaled_by_its_microns_or_asks_for_them(run, smear, tmp_pat
     assert len(match_points(same, points(tmp_path / "finer") / 2, 4)[0]) >= len(same) - 2 > 18
 
 
-def test_every_scene_is_screened_and_a_field_is_rescaled_like_a_slide(
-    run, smear, tmp_path, refused
-):
+def test_every_scene_is_screened_and_a_field_is_rescaled_like_a_slide(run, smear, tmp_path):
     field, folder = smear[0][:820, :820], tmp_path / "in"
     folder.mkdir()
     with tifffile.TiffWriter(folder / "two.ome.tif", ome=True) as file:
@@ -83,7 +81,10 @@ def test_every_scene_is_screened_and_a_field_is_rescaled_like_a_slide(
     tifffile.imwrite(folder / "finer.tif", resize_image(field, 1640), **dots)
     write_slide(folder / "silent.tif", field)
     (folder / "scan.kfb").write_text("?")
-    refused(cervai("screen", run, folder, "--out", out := tmp_path / "out"), "--microns")
+    out = tmp_path / "out"
+    assert cervai("screen", run, folder, "--out", out) == 3
+    assert "--microns" in (out / "errors.csv").read_text()
+    assert table(out / "slides.csv").set_index("slide")["fields"]["two.ome.tif"] == 2
     assert set(table(out / "errors.csv")["image"]) == {"scan.kfb", "silent.tif"}
     cells = table(out / "images.csv").set_index("image")["cells"]
     assert cells["two.ome.tif"] == 0
@@ -100,9 +101,7 @@ def test_a_negative_needs_more_cells_on_a_larger_image(smear, tmp_path):
     assert np.array_equal(shown[:, 40:], smear[0][650:750, :60])
 
 
-def test_an_interrupted_slide_continues_and_glass_is_skipped(
-    run, smear, tmp_path, monkeypatch, refused
-):
+def test_an_interrupted_slide_continues_and_glass_is_skipped(run, smear, tmp_path, monkeypatch):
     slide = write_slide(tmp_path / "a.tif", smear[0], microns=0.5)
     seen, heat = [], LearnedFinder._heat
 
@@ -118,7 +117,6 @@ def test_an_interrupted_slide_continues_and_glass_is_skipped(
     monkeypatch.setattr(LearnedFinder, "_heat", counted)
     stop = 3
     assert screen("resumed") == 130
-    refused(screen("resumed", tile=256), "unfinished")
     stop = None
     assert screen("resumed") == 0
     assert len(seen) == 4  # Of nine tiles.
@@ -127,19 +125,6 @@ def test_an_interrupted_slide_continues_and_glass_is_skipped(
         assert (tmp_path / "resumed" / name).read_bytes() == (
             tmp_path / "whole" / name
         ).read_bytes()
-
-
-def test_resuming_keeps_a_corrected_file(run, tmp_path, monkeypatch):
-    for name in ("a.png", "b.png"):
-        save(tmp_path / "in" / name, draw_field(["HSIL"], np.random.default_rng(1))[0])
-    command = ["screen", run, tmp_path / "in", "--out", tmp_path / "out"]
-    with monkeypatch.context() as patch:
-        patch.setattr("cervai.commands.screen_runs.write_screening_page", lambda *_: sys.exit())
-        with pytest.raises(SystemExit):
-            cervai(*command)
-    (tmp_path / "out/a.png.geojson").write_text("corrected")
-    assert cervai(*command) == 0
-    assert (tmp_path / "out/a.png.geojson").read_text() == "corrected"
 
 
 @pytest.mark.parametrize(

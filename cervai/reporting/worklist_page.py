@@ -1,0 +1,64 @@
+"""The report of `screen`, which opens with the worklist."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from cervai.data.left_out import LeftOut
+from cervai.inference.model import Model
+from cervai.inference.screened import SlideRecord
+from cervai.reporting.pages import write_page
+from cervai.reporting.slide_page import shared_values
+
+PICTURED = 30
+MOST_LISTED = 2000
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def grouping_lines(slides: Sequence[SlideRecord]) -> list[str]:
+    """How fields were made into slides, which nobody should have to guess."""
+    joined = [slide for slide in slides if len(slide.files) > 1]
+    loose = [slide for slide in slides if slide.name in slide.files and not slide.whole]
+    lines = []
+    if joined:
+        fields, first = sum(len(slide.files) for slide in joined), joined[0]
+        lines.append(
+            f"By their folders or names, {fields:,} fields make {counted(len(joined), 'slide')}, "
+            f"such as {first.name} with {len(first.files):,}."
+        )
+    if len(loose) > 1:
+        lines.append(
+            f"{len(loose):,} fields stand alone, since nothing names their slide. "
+            "To join them, give each slide a folder, or give --slide-pattern."
+        )
+    return lines
+
+
+def write_worklist_page(
+    out: Path,
+    model: Model,
+    slides: Sequence[SlideRecord],
+    strips: Sequence[list[str]],
+    waiting: Sequence[str],
+    left_out: Sequence[LeftOut],
+) -> None:
+    """`slides` are ranked, and the first of them have `strips` of pictures."""
+    write_page(
+        "screening.html",
+        out,
+        **shared_values(model),
+        slides=slides[:MOST_LISTED],
+        strips=strips,
+        hidden=len(slides[MOST_LISTED:]),
+        statuses=Counter(slide.row["status"] for slide in slides),
+        date=max((slide.date for slide in slides), default=""),
+        grouping=grouping_lines(slides),
+        waiting=waiting[:MOST_LISTED],
+        failures=len(left_out),
+        errors=pd.DataFrame(left_out[:MOST_LISTED]),
+    )
