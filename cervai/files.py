@@ -98,7 +98,8 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
 
 def read_result_csv(path: Path) -> pd.DataFrame:
     """Read back a table that `write_csv` wrote. Names such as `NA` and `007` stay text."""
-    names = dict.fromkeys(("image", "group", "case", "label", "prediction", "role"), unescape_cell)
+    texts = ("image", "slide", "group", "case", "label", "prediction", "role")
+    names = dict.fromkeys(texts, unescape_cell)
     try:
         content = path.read_bytes()
         # pandas would read both of these without complaint, as missing values.

@@ -80,3 +80,14 @@ classifier:
   turns: 4
   measurements: true
   crop_size: false
+
+slides:
+  tile: null
+  members: 5
+  width: 16
+  dilution: 30
+  learning_rate: 1.0e-4
+  weight_decay: 0.05
+  batch_size: 16
+  epochs: 12
+  step_budget: 3000

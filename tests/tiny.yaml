@@ -32,3 +32,7 @@ classifier:
   turns: 2
 wandb:
   mode: disabled
+slides:
+  tile: 128
+  members: 3
+  epochs: 1

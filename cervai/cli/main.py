@@ -120,6 +120,10 @@ def build_parser(helped: str = "") -> argparse.ArgumentParser:
     sub.add_argument(
         "--patients", choices=("same", "other"), help="whom ids name that the training data had too"
     )
+    sub.add_argument("--by-slide", action="store_true", help="score slides, not marked cells")
+    sub.add_argument(
+        "--sensitivity", type=_within(float, 0.01, 1), help="at which slides are set aside (0.95)"
+    )
 
     sub = on_model("export", "save a model as ONNX, which predicts faster on a CPU")
     sub.add_argument(

@@ -17,6 +17,7 @@ from cervai.data.table import identity_columns
 from cervai.errors import InputError
 from cervai.files import write_csv, write_json
 from cervai.inference.model import Model
+from cervai.inference.slide_rule import TOP_SHARE
 from cervai.outputs import staged
 from cervai.pipelines.base import Tables
 from cervai.pipelines.scoring import prediction_rows
@@ -36,6 +37,8 @@ def evaluate(
     run: PathLike | None = None,
     patients: Patients = None,
     model_microns: float | None = None,
+    by_slide: bool = False,
+    sensitivity: float | None = None,
     trust: str | Collection[str] = (),
     quiet: bool = False,
 ) -> Evaluation:
@@ -49,6 +52,8 @@ def evaluate(
         run: The run that trained a model which was copied or exported.
         patients: Whether ids shared with its training data name the `same` people or `other`s.
         model_microns: The microns per pixel of its training images.
+        by_slide: Score a screening model against slides' diagnoses, even if cells are marked.
+        sensitivity: That at which to count the slides that could be set aside. By default 0.95.
         trust: Modules that the model may import.
         quiet: Print nothing.
     """
@@ -58,10 +63,12 @@ def evaluate(
     loaded = opened(model, trust).trained_at(model_microns)
     with quietly(quiet), tempfile.TemporaryDirectory() as store:
         run = Path(run) if run else None
-        trial = open_trial(loaded, data, options, Path(store), run, patients, marks)
+        trial = open_trial(
+            loaded, data, options, Path(store), run, patients, marks, by_slide, sensitivity
+        )
         with staged(out, data) as work:
             tables = {} if trial.known.all() else _score(trial, work)
-            if loaded.classifiers:
+            if loaded.classifiers and not trial.by_slide:
                 tables["predictions.csv"] = _with_known_rows(trial, tables.get("predictions.csv"))
             for name, rows in tables.items():
                 write_csv(work / name, rows)
@@ -99,14 +106,18 @@ def _known_by_id(trial: Trial) -> str:
 
 
 def _notes(trial: Trial) -> list[str]:
-    how = "by name" if trial.table.classes == trial.model.classes else "through normal and abnormal"
-    notes = [f"Classes are matched {how}."] if trial.model.classes else []
+    grader = trial.model.slide_grader
+    classes = set((grader or trial.model).classes)
+    how = "by name" if classes <= set(trial.table.classes) else "through normal and abnormal"
+    notes = [f"Classes are matched {how}."] if classes else []
+    if trial.by_slide and not grader:
+        notes.append(f"Each slide is graded by the most suspicious {TOP_SHARE:.0%} of its cells.")
     if trial.seen is None:
         return [*notes, "Whether the model learned from these images was not checked."]
     if trial.seen.any():
         notes.append(
             f"The model was trained or validated on {trial.seen.sum():,} samples here. They and "
-            "their groups are marked, and left out of the scores."
+            f"their groups are {'' if trial.by_slide else 'marked, and '}left out of the scores."
         )
     return [*notes, *filter(None, [_known_by_id(trial)])]
 

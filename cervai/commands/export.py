@@ -76,6 +76,8 @@ def export(
         raise InputError(
             f"{loaded.folder} is already exported. Give the one that it was made from."
         )
+    if data and loaded.slide_grader:
+        raise InputError("A slides model is exported in float32 only. Leave out --int8.")
     if data and not loaded.classifiers:
         raise InputError("int8 is measured on a classifier, and this model has none.")
     with quietly(quiet), tempfile.TemporaryDirectory() as store:
@@ -94,6 +96,10 @@ def export(
 
 def _quantised(model: Model, trial: Trial, folder: Path) -> list[str]:
     """Calibrate on the groups that the model knows, if any, and measure on the others."""
+    if trial.by_slide:
+        raise InputError(
+            f"{trial.table.root} marks no cells to measure int8 on. Give some that do."
+        )
     table = trial.pipeline.graded(model, trial.table)
     groups, seen = table.rows["group"], trial.table.rows["group"][trial.known]
     known = groups.isin(seen if len(seen) else groups.unique()[::5])

@@ -9,20 +9,24 @@ import pandas as pd
 
 from cervai.config.recipes import load_settings
 from cervai.console import say
-from cervai.data.labels import as_binary, meaning
+from cervai.data.labels import as_binary, meaning, severities
 from cervai.data.loading.datamodules import AnyDataModule
 from cervai.data.options import DataOptions
 from cervai.data.readers.common import refuse_settings
+from cervai.data.slides.reader import read_slides
+from cervai.data.slides.table import SlideTable
 from cervai.data.survey import Survey
 from cervai.data.table import SampleTable
 from cervai.errors import InputError
+from cervai.imaging.slides import open_scan
 from cervai.inference.model import Model
 from cervai.inference.optics import Optics
-from cervai.inference.samples import require_one_cell
+from cervai.inference.samples import CROP_SLACK, require_one_cell
 from cervai.pipelines import kind_of
 from cervai.pipelines.base import Pipeline
 from cervai.pipelines.run_folder import RunFolder
 from cervai.pipelines.seen import Patients, find_seen
+from cervai.pipelines.slides.scoring import SlideScoring
 from cervai.store import Store
 
 
@@ -43,8 +47,34 @@ class Trial:
     known: pd.Series
     namesakes: int
 
+    @property
+    def by_slide(self) -> bool:
+        return isinstance(self.table, SlideTable)
+
     def part(self, rows: pd.Series) -> SampleTable:
         return self.table.with_rows(self.table.rows[rows])
+
+
+def _has_only_diagnoses(model: Model, path: Path, options: DataOptions) -> bool:
+    """Whether a screening model is given whole slides or fields, with no cell to be scored on."""
+    if not (model.finder and model.classifiers):
+        return False
+    try:
+        table = read_slides(path, options)
+        with open_scan(table.root / table.rows["image"].iloc[0]) as scan:
+            side, whole = min(scan.size), scan.is_slide
+    except InputError:
+        return False  # The reader of cells and fields says what it lacks.
+    # A model from weak labels is scored on a field's patches.
+    too_large = model.finder.grades_squares and side > CROP_SLACK * (model.info.crop or side)
+    return table.marks is None and (whole or too_large)
+
+
+def _slide_scoring(model: Model, store: Path, sensitivity: float | None) -> Pipeline:
+    if not (model.slide_grader or (model.finder and model.classifiers and model.info.abnormal)):
+        raise InputError("Only a `slides` or a `screening` model can be scored by slide.")
+    given = {"slides.cells": False} | ({"sensitivity": sensitivity} if sensitivity else {})
+    return SlideScoring(model.info.variant, load_settings(overrides=given), Store(store))
 
 
 def _pipeline_of(model: Model, store: Path, marks: str) -> Pipeline:
@@ -63,9 +93,18 @@ def _matched(
     model: Model, table: SampleTable, options: DataOptions
 ) -> tuple[SampleTable, list[str]]:
     """The dataset under the classes that are scored: the model's, or else normal and abnormal."""
-    info, ours = model.info, {meaning(name): name for name in model.classes}
-    if not model.classes:
+    info = model.slide_grader.info if model.slide_grader else model.info
+    ours = {meaning(name): name for name in info.classes}
+    if not ours:
         return table, table.classes
+    if isinstance(table, SlideTable) and options.abnormal is None and options.grades is None:
+        further = [name for name in table.classes if meaning(name) not in ours]
+        # A diagnosis that the model cannot give still has its place in Bethesda's order.
+        if further and (order := severities([*info.classes, *further])):
+            classes = sorted(order, key=order.__getitem__)
+            abnormal = [name for name in classes if order[name]]
+            known = {"classes": classes, "abnormal": abnormal, "grades": order}
+            info, ours = info.model_copy(update=known), {meaning(name): name for name in classes}
     names = {name: ours.get(meaning(name)) for name in table.classes}
     # Where the user draws another line between normal and abnormal, the names cannot be matched.
     agreed = options.abnormal is None or all(
@@ -79,7 +118,7 @@ def _matched(
         ), info.classes
     if not info.abnormal or table.abnormal == ():
         raise InputError(
-            f"The model's classes ({', '.join(model.classes)}) are not the dataset's "
+            f"The model's classes ({', '.join(info.classes)}) are not the dataset's "
             f"({', '.join(table.classes)}), and one side has no abnormal classes to match through. "
             "Rename them with --data.labels '{OLD: NEW}'."
         )
@@ -108,7 +147,7 @@ def _read(
         refuse_settings(
             options, ["masks", "mask_values"], "does nothing: this model makes no masks"
         )
-    return *source.examine(table, masks, pipeline.masks_may_be_empty), classes
+    return *pipeline.examine(source, table, masks), classes
 
 
 def _at_models_scale(table: SampleTable, model: Model) -> SampleTable:
@@ -124,6 +163,14 @@ def _at_models_scale(table: SampleTable, model: Model) -> SampleTable:
     return table
 
 
+def _require_single_cells(table: SampleTable, model: Model) -> None:
+    largest = table.rows.loc[table.rows[["width", "height"]].min(axis=1).idxmax()]
+    try:
+        require_one_cell(largest["width"], largest["height"], model.info.crop, table.scale)
+    except InputError as error:
+        raise InputError(f"{largest['image']}: {error}") from error
+
+
 def open_trial(
     model: Model,
     path: Path,
@@ -132,20 +179,27 @@ def open_trial(
     run: Path | None = None,
     patients: Patients = None,
     marks: str = "auto",
+    by_slide: bool = False,
+    sensitivity: float | None = None,
 ) -> Trial:
+    """`sensitivity` is that at which slides could be set aside."""
     record = find_seen(model.folder, model.info.identity, run)
     if patients and not record:
         raise InputError("--patients needs the record of the model's run. Give that with --run.")
-    pipeline = _pipeline_of(model, store, marks)
+    by_slide = by_slide or bool(model.slide_grader) or _has_only_diagnoses(model, path, options)
+    if sensitivity and not by_slide:
+        raise InputError("--sensitivity has an effect only on slides. Leave it out.")
+    if by_slide and marks != "auto":
+        raise InputError("--marks has no effect on scores by slide. Leave it out.")
+    if by_slide:
+        pipeline = _slide_scoring(model, store, sensitivity)
+    else:
+        pipeline = _pipeline_of(model, store, marks)
     found, report, classes = _read(pipeline, model, path, options)
     table = replace(_at_models_scale(found.table, model), scheme=tuple(classes))
     rows, squares = table.rows, pipeline.graded(model, table).crop
-    largest = rows.loc[rows[["width", "height"]].min(axis=1).idxmax()]
-    try:
-        crop = None if squares else model.info.crop
-        require_one_cell(largest["width"], largest["height"], crop, table.scale)
-    except InputError as error:
-        raise InputError(f"{largest['image']}: {error}") from error
+    if not (squares or by_slide):
+        _require_single_cells(table, model)
 
     pictured = named = doubted = np.zeros(len(rows), bool)
     if record:

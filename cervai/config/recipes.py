@@ -33,6 +33,7 @@ PATHS = (
     "segmenter.data",
     "segmenter.model",
     "finder.model",
+    "slides.model",
     "classifier.weights",
 )
 PARTS = ("network", "loss", "optimizer", "transform")

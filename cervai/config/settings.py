@@ -227,6 +227,27 @@ class ClassifierSettings(Supervised):
         return [names] if self.ensemble == "concat" else [[name] for name in names]
 
 
+class SlidesSettings(Training):
+    tile: int | None = Field(ge=16, le=8192)
+    """A tile's side in pixels. null is 128 microns or, where those are unknown, 256 pixels."""
+    members: int = Field(ge=2, le=20)
+    """Attention networks in the ensemble, and so inner folds."""
+    width: PositiveInt
+    """Hidden units of each one's attention."""
+    dilution: NonNegativeFloat
+    """The most normal tiles that join a training bag, for each of its own."""
+    learning_rate: PositiveFloat
+    """At its peak."""
+    weight_decay: NonNegativeFloat
+    """Of the optimiser."""
+    model: Path | None = None
+    """A saved screening model, whose cells join the grade."""
+    cells: bool = True
+    """Learn from the dataset's marked cells too, if it has any."""
+    clinical: Names | None = None
+    """The sheet's columns that join the grade, or none. By default age and HPV results."""
+
+
 class WandbSettings(Options):
     mode: Literal["offline", "online", "disabled"] = "offline"
     """online uploads as it trains."""
@@ -262,6 +283,7 @@ class Settings(Section):
     finder: FinderSettings
     segmenter: SegmenterSettings
     classifier: ClassifierSettings
+    slides: SlidesSettings
     callbacks: Callbacks = ()
     """Lightning callbacks for every stage."""
     logger: Loggers = ()

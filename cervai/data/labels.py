@@ -21,7 +21,8 @@ _BETHESDA = (
     "scc squamouscellcarcinoma",
 )
 _RANKS = {name: rank for rank, names in enumerate(_BETHESDA) for name in names.split()}
-_ABNORMAL_UNRANKED = frozenset({"abnormal", "agc", "agus", "ais", "adenocarcinoma"})
+_GLANDULAR = {"agc": 3, "agus": 3, "ais": 4, "adenocarcinoma": 5}
+_ABNORMAL_UNRANKED = frozenset({"abnormal", *_GLANDULAR})
 # Pairs of class names that, for photographs, say which is abnormal.
 VERDICTS = (("low", "high"), ("healthy", "cancer"), ("negative", "positive"))
 
@@ -33,6 +34,13 @@ def plain(name: str) -> str:
 
 def bethesda_rank(name: str) -> int | None:
     return _RANKS.get(plain(name))
+
+
+def severities(classes: Sequence[str]) -> dict[str, int]:
+    """Bethesda's ranks, in which glandular classes join their squamous peers. All, or none."""
+    known = {name: (_RANKS | _GLANDULAR).get(plain(name)) for name in classes}
+    ranks = {name: rank for name, rank in known.items() if rank is not None}
+    return ranks if len(ranks) == len(classes) else {}
 
 
 def is_known_class(name: str) -> bool:

@@ -29,6 +29,8 @@ class DataOptions(Options):
     """A further column that tells who a sample came from."""
     group_pattern: str | None = None
     """A regular expression whose first bracket takes an id from a file name."""
+    slide_pattern: str | None = None
+    """A regular expression whose first bracket takes the slide from a field's path."""
     group_ignore: Names = ()
     """Clues that do not tell who a sample came from, or paths."""
     given_split: Literal["keep", "ignore"] = "keep"
@@ -44,7 +46,7 @@ class DataOptions(Options):
     crop: int = Field(default=96, ge=16, le=2048)
     """The side of the square cut around a marked point."""
 
-    @field_validator("group_pattern")
+    @field_validator("group_pattern", "slide_pattern")
     @classmethod
     def _compiles(cls, pattern: str | None) -> str | None:
         try:

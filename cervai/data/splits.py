@@ -55,6 +55,7 @@ class Split:
         """The contents of `split.csv`."""
         rows = pd.concat(self.table.rows.assign(fold=f, role=self.roles[f]) for f in self.folds)
         columns = ["image", "group", "label", "fold", "role", *self.table.identity[1:]]
+        columns += ["slide"] * ("slide" in rows)
         return rows.loc[rows["role"] != "", columns]
 
 
@@ -103,7 +104,7 @@ def make_split(table: SampleTable, folds: int = 1, seed: int = 0, shares: Shares
     tests = (
         list(_partitions(rows, folds, seed))
         if folds > 1
-        else [_hold_out(rows, seed, shares.parts("test"))]
+        else [hold_out(rows, seed, shares.parts("test"))]
     )
     roles = {fold: np.where(test, "test", "train") for fold, test in enumerate(tests)}
     return _completed(Split(table, pd.DataFrame(roles, index=rows.index)), seed, shares)
@@ -120,7 +121,7 @@ def _partitions(rows: pd.DataFrame, parts: int, seed: int) -> Iterator[np.ndarra
         yield np.isin(np.arange(len(rows)), held)
 
 
-def _hold_out(rows: pd.DataFrame, seed: int, parts: int) -> np.ndarray:
+def hold_out(rows: pd.DataFrame, seed: int, parts: int) -> np.ndarray:
     """The first part that leaves every class behind and, if any does, holds every class."""
     parts = min(parts, rows["group"].nunique())
     if parts < 2:
@@ -147,9 +148,7 @@ def _completed(split: Split, seed: int, shares: Shares) -> Split:
             if not (roles[fold] == role).any():
                 carved.add(role)
                 training = rows[roles[fold] == "train"]
-                roles.loc[training.index[_hold_out(training, seed, shares.parts(role))], fold] = (
-                    role
-                )
+                roles.loc[training.index[hold_out(training, seed, shares.parts(role))], fold] = role
         unseen = set(rows["label"]) - set(rows["label"][roles[fold] == "train"])
         lacking = [f"{role} rows" for role in ROLES if not (roles[fold] == role).any()]
         if lacking := lacking or [f"training rows of {name}" for name in sorted(unseen)]:

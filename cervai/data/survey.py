@@ -111,7 +111,7 @@ def survey(
         raise InputError(f"No image in {table.root} can be used:{listing(problems)}")
 
     unreadable = [LeftOut(p.image, p.message) for p in problems if p.kind == "image"]
-    problems += _too_many_lost(table.rows, unreadable)
+    problems += too_many_lost(table.rows, unreadable)
     problems += _label_images(files)
     problems += [] if microns else _mixed_scales(files)
     table, mask_values = mask_survey.settle()
@@ -120,7 +120,7 @@ def survey(
     table = _with_choices(_with_scale(table, files, microns), files)
     stacked = np.stack(vectors)
     cells = np.stack(cell_vectors)
-    return Survey(_merge_copies(table, stacked), stacked, problems, cells, mask_values)
+    return Survey(merge_copies(table, stacked), stacked, problems, cells, mask_values)
 
 
 def _measure(table: SampleTable, image: np.ndarray, members: Iterable[Row]) -> list[Row]:
@@ -134,7 +134,7 @@ def _measure(table: SampleTable, image: np.ndarray, members: Iterable[Row]) -> l
     return measured
 
 
-def _too_many_lost(rows: pd.DataFrame, unreadable: list[LeftOut]) -> list[Problem]:
+def too_many_lost(rows: pd.DataFrame, unreadable: list[LeftOut]) -> list[Problem]:
     lost = rows["image"].isin({each.image for each in unreadable})
     reasons = {each.image: each for each in unreadable}
 
@@ -204,7 +204,7 @@ def _with_choices(table: SampleTable, files: list[_File]) -> SampleTable:
     )
 
 
-def _merge_copies(table: SampleTable, vectors: np.ndarray) -> SampleTable:
+def merge_copies(table: SampleTable, vectors: np.ndarray) -> SampleTable:
     rows = table.rows
     distinct, _ = pd.factorize(rows["digest"])
     unique = vectors[np.unique(distinct, return_index=True)[1]]

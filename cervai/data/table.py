@@ -145,4 +145,6 @@ class SampleTable:
 
 def identity_columns(rows: pd.DataFrame) -> list[str]:
     """The columns that name one sample."""
-    return ["image", "x", "y"] if "x" in rows else ["image"]
+    if "x" in rows:
+        return ["image", "x", "y"]
+    return ["image"] if "image" in rows else ["slide"]

@@ -53,6 +53,10 @@ def save_weights(network: nn.Module, path: Path) -> None:
 def load_weights(network: nn.Module, path: Path) -> Any:
     """Returns the network, ready to predict."""
     network.load_state_dict(safetensors.torch.load_file(path))
+    return ready(network)
+
+
+def ready(network: nn.Module) -> Any:
     return network.eval().to(hardware.device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 

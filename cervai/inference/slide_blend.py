@@ -7,13 +7,14 @@ from pydantic import BaseModel, Field
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
-from cervai.evaluation.calibration import TEMPERATURES, fit_threshold
-from cervai.evaluation.decision import ABNORMAL_FROM, p_abnormal
+from cervai.evaluation.calibration import TEMPERATURES
+from cervai.evaluation.decision import ABNORMAL_FROM
 from cervai.inference.cell_table import CellTable
 
 # Quantiles and means, and no counts, so that none rises with a slide's size.
 CELL_QUANTILES = (0.9, 0.99, 0.999)
-PENALTY = 1.0  # A normal prior of unit spread, on the weight of a standardised value.
+PENALTY = 4.0  # A normal prior of spread 0.5, on the weight of a standardised value.
+OFFSET_SPREAD = 10.0  # Times that.
 _FLOOR = 1e-4
 
 
@@ -47,26 +48,26 @@ class Blend(BaseModel, frozen=True, allow_inf_nan=False):
     """
 
     temperature: float = Field(default=1.0, gt=0)
+    offsets: list[float] = [0]
     means: list[float] = []
     weights: list[list[float]] = []
     threshold: float = Field(default=ABNORMAL_FROM, ge=0, le=1)
+    sensitivity: float | None = None
 
     @classmethod
     def fit(
-        cls,
-        logits: np.ndarray,
-        values: np.ndarray,
-        labels: np.ndarray,
-        abnormal: np.ndarray,
-        sensitivity: float,
+        cls, logits: np.ndarray, values: np.ndarray, labels: np.ndarray, abnormal: np.ndarray
     ) -> "Blend":
-        """On slides whose `logits` come from networks that did not learn from them."""
+        """The `logits` of each slide must come from a network that did not learn from it.
+
+        Normal and abnormal weigh alike, so that a rare lesion is not explained away.
+        """
         (count, classes), known = logits.shape, np.ma.masked_invalid(values)
         means, spreads = known.mean(axis=0).filled(0), known.std(axis=0).filled(0) + 1e-6
-        inputs = np.nan_to_num((values - means) / spreads)
+        inputs = np.c_[np.full(count, OFFSET_SPREAD), np.nan_to_num((values - means) / spreads)]
         # Platt's soft targets: a few slides without a mistake are no proof of certainty.
         targets = (count * np.eye(classes)[labels] + 1) / (count + classes)
-        shares = even_weights(labels, abnormal)[:, None]
+        shares = even_weights(abnormal[labels].astype(int), np.array([False, True]))[:, None]
 
         def loss(trial: np.ndarray) -> tuple[float, np.ndarray]:
             weights = trial[1:].reshape(-1, classes)
@@ -75,17 +76,19 @@ class Blend(BaseModel, frozen=True, allow_inf_nan=False):
             slopes = np.append((errors * logits).sum(), inputs.T @ errors + PENALTY * weights)
             return PENALTY * (weights**2).sum() / 2 - (shares * targets * logs).sum(), slopes
 
-        free = values.shape[1] * classes
+        free = inputs.shape[1] * classes
         bounds = [(1 / TEMPERATURES[1], 1 / TEMPERATURES[0]), *[(None, None)] * free]
         best = minimize(loss, np.append(1, np.zeros(free)), jac=True, bounds=bounds).x
-        weights = best[1:].reshape(-1, classes) / spreads[:, None]
-        blend = cls(temperature=1 / best[0], means=means.tolist(), weights=weights.tolist())
-        scores = p_abnormal(blend.probabilities(logits, values), abnormal)
-        threshold = fit_threshold(scores, abnormal[labels], sensitivity)
-        return blend if threshold is None else blend.model_copy(update={"threshold": threshold})
+        weights = best[1:].reshape(-1, classes)
+        return cls(
+            temperature=1 / best[0],
+            offsets=(OFFSET_SPREAD * weights[0]).tolist(),
+            means=means.tolist(),
+            weights=(weights[1:] / spreads[:, None]).tolist(),
+        )
 
     def probabilities(self, logits: np.ndarray, values: np.ndarray) -> np.ndarray:
         """A row for each slide."""
         weights = np.reshape(self.weights, (-1, logits.shape[1]))
         joined = logits / self.temperature + np.nan_to_num(values - self.means) @ weights
-        return softmax(joined, axis=1)
+        return softmax(joined + self.offsets, axis=1)

@@ -17,6 +17,7 @@ from cervai.inference.cell_table import CellTable
 from cervai.inference.slide_blend import Blend, cell_summary, quantiles
 from cervai.inference.tile_encoder import TileEncoder
 from cervai.models.attention import AttentionMIL, TileOutputs
+from cervai.models.registry import phrase_of
 from cervai.models.tensors import finite
 
 BLANK, NO_CELLS = "nothing but glass", "graded without cells"
@@ -32,7 +33,7 @@ class SlideInfo(BaseModel, frozen=True, allow_inf_nan=False):
     """All of a grader that is no array.
 
     `blends` has one for each set of sources, such as `tiles+cells`. `limits` are the greatest
-    familiar values of `strangeness`. `glass` is the shortcut that reports show beside the model.
+    familiar values of `strangeness`.
     """
 
     classes: list[str]
@@ -42,7 +43,6 @@ class SlideInfo(BaseModel, frozen=True, allow_inf_nan=False):
     columns: list[ClinicalColumn] = []
     blends: dict[str, Blend]
     limits: tuple[float, float]
-    glass: Blend | None = None
 
     @property
     def is_abnormal(self) -> np.ndarray:
@@ -118,6 +118,16 @@ class SlideGrader:
         """The columns that it can use."""
         return [column.name for column in self.info.columns]
 
+    def described(self) -> dict[str, Any]:
+        """For a run's record of its models. The last blend has every source."""
+        *_, blend = self.info.blends.values()
+        return {
+            "encoder": phrase_of(self.encoder.network.spec),
+            "tile": self.encoder.side,
+            "members": self.network.spec["members"],
+            **blend.model_dump(include={"temperature", "threshold", "sensitivity"}),
+        }
+
     def tiles(self, scan: Scan, scale: float = 1) -> CellTable:
         """One image's tiles that are not blank: `x`, `y` and `side`, with their embeddings."""
         return self.encoder(scan, scale)
@@ -155,7 +165,7 @@ class SlideGrader:
             NO_CELLS: normal and info.cell_classes and CELLS not in further,
             CLOSE: margins(opinions, abnormal)[-1] < CLOSE_MARGIN,
         }
-        own = (outputs.logits.mean(dim=1) / blends[0].temperature).softmax(dim=1).numpy()
+        own = blends[0].probabilities(outputs.logits.mean(dim=1).numpy(), np.empty((1, 0)))
         ends = np.cumsum([len(each) for each in tiles])[:-1]
         return SlideGrade(
             probabilities=opinions[-1],

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+FASTER = 30
+
 
 class TileOutputs(NamedTuple):
     """`scores` are tiles × members, and `logits` tiles × members × classes."""
@@ -25,7 +27,8 @@ class TileOutputs(NamedTuple):
 class AttentionMIL(nn.Module):
     """An ensemble of gated attention networks (Ilse, Tomczak and Welling, 2018), run as one.
 
-    The classifier is linear, so a bag's logits are the weighted mean of its tiles' own.
+    The classifier is linear, so a bag's logits are the weighted mean of its tiles' own. A tile's
+    score has a linear term beside the gated one, so that no amount of normal tiles can cap it.
 
     Args:
         features: The length of an embedding.
@@ -39,7 +42,7 @@ class AttentionMIL(nn.Module):
     spread: Tensor
 
     def __init__(
-        self, features: int, classes: int, members: int = 1, width: int = 32, dropout: float = 0.25
+        self, features: int, classes: int, members: int = 1, width: int = 16, dropout: float = 0.1
     ) -> None:
         super().__init__()
         self.spec: dict[str, Any] = {
@@ -52,20 +55,24 @@ class AttentionMIL(nn.Module):
         self.register_buffer("spread", torch.ones(features))
         self.dropout = nn.Dropout(dropout)
         self.gates = nn.Linear(features, members * 2 * width)
-        self.attention = nn.Parameter(torch.zeros(members, width))  # It starts as mean pooling.
+        self.attention = nn.Parameter(torch.zeros(members, width))
+        self.direct = nn.Linear(features, members, bias=False)
         self.head = nn.Linear(features, members * classes)
-        nn.init.zeros_(self.head.weight)
-        nn.init.zeros_(self.head.bias)
+        for weights in (*self.direct.parameters(), *self.head.parameters()):
+            nn.init.zeros_(weights)  # Unless it is given a start, it starts as mean pooling.
 
-    def standardise_like(self, embeddings: Tensor) -> None:
-        self.mean.copy_(embeddings.mean(dim=0))
-        spread = embeddings.std(dim=0, correction=0)
-        self.spread.copy_(spread + 0.01 * spread.mean() + 1e-6)
+    def parameter_groups(self, learning_rate: float) -> list[dict[str, Any]]:
+        """The few weights that set an offset or a sharpness must move much the furthest."""
+        few = [self.attention, self.gates.bias, self.head.bias]
+        return [
+            {"params": [self.gates.weight, self.direct.weight, self.head.weight]},
+            {"params": few, "lr": FASTER * learning_rate, "weight_decay": 0.0},
+        ]
 
     def forward(self, embeddings: Tensor) -> TileOutputs:
         """For tiles × features."""
         members = self.spec["members"]
         inputs = self.dropout((embeddings.float() - self.mean) / self.spread)
         content, gate = self.gates(inputs).unflatten(1, (members, 2, -1)).unbind(dim=2)
-        scores = (content.tanh() * gate.sigmoid() * self.attention).sum(dim=2)
+        scores = self.direct(inputs) + (content.tanh() * gate.sigmoid() * self.attention).sum(dim=2)
         return TileOutputs(scores.float(), self.head(inputs).unflatten(1, (members, -1)).float())

@@ -14,6 +14,7 @@ KINDS = {
     **dict.fromkeys(VARIANTS, "cells.CellsPipeline"),
     "screening": "screening.ScreeningPipeline",
     "outlines": "outlines.OutlinesPipeline",
+    "slides": "slides.pipeline.SlidesPipeline",
     "cervigram": "cervigrams.CervigramPipeline",
 }
 # What `cervai fit` makes of a task that is no classifier. These are only scored.

@@ -16,6 +16,7 @@ from cervai.data.loading.datamodules import AnyDataModule
 from cervai.data.options import DataOptions
 from cervai.data.readers import read_table
 from cervai.data.splits import Shares, Split, make_split, read_split
+from cervai.data.survey import Survey
 from cervai.data.table import SampleTable
 from cervai.errors import InputError
 from cervai.inference.calibration import Calibration
@@ -51,6 +52,12 @@ class Pipeline:
 
     def read(self, source: AnyDataModule) -> SampleTable:
         return self.labelled(source.read())
+
+    def examine(
+        self, source: AnyDataModule, table: SampleTable, masks: bool
+    ) -> tuple[Survey, dict[str, Any]]:
+        """Open every file once. Gives the audit's report too."""
+        return source.examine(table, masks, self.masks_may_be_empty)
 
     def labelled(self, table: SampleTable) -> SampleTable:
         """With what this kind knows about the classes."""

@@ -42,7 +42,7 @@ def _familiar(
     return model.brief().evidence(_cells([t.with_rows(t.rows[::step]) for t in tables], None))
 
 
-def _validation(answers: Answers, labels: np.ndarray, abnormal: np.ndarray) -> dict[str, float]:
+def validation_of(answers: Answers, labels: np.ndarray, abnormal: np.ndarray) -> dict[str, float]:
     right = answers.probabilities[np.arange(len(labels)), labels]
     rows = {"loss": -np.log(right.clip(1e-12)), "accuracy": answers.decision == labels}
     if abnormal.any():
@@ -72,6 +72,6 @@ def calibrated(
         head = MorphometryHead.fit(measured, _labels(train, rows.classes), blended)
     familiar = _familiar(model, train, segmentation)
     calibration = model.calibration.fitted(familiar, evidence, labels, sensitivity, head)
-    scores = _validation(calibration.answers(evidence), labels, calibration.abnormal)
+    scores = validation_of(calibration.answers(evidence), labels, calibration.abnormal)
     info = model.info.model_copy(update={"validation": model.info.validation | scores})
     return replace(model, info=info, calibration=calibration)

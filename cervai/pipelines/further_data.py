@@ -22,7 +22,13 @@ from cervai.inference.finding import LearnedFinder
 from cervai.inference.folder import find_model, load_model
 from cervai.inference.model import Model
 from cervai.pipelines.magnification import drawn_scale, measured_scale, stated_scale
-from cervai.pipelines.run_data import Cohort, SavedFinder, SavedOutliner, SavedSegmenter
+from cervai.pipelines.run_data import (
+    Cohort,
+    SavedFinder,
+    SavedOutliner,
+    SavedScreener,
+    SavedSegmenter,
+)
 from cervai.pipelines.seen import Seen, find_seen
 
 GROUP_SETTINGS = ("group_column", "group_pattern", "group_ignore")
@@ -157,6 +163,17 @@ def saved_outliner(path: Path, cohort: Cohort, trust: Collection[str]) -> SavedO
     outliner = outliner.at(scale)
     key = f"{digest} {outliner.window} {outliner.masker.size} {outliner.masker.turns}"
     return SavedOutliner(outliner, key, model.info.trained_on, seen)
+
+
+def saved_screener(path: Path, cohort: Cohort, trust: Collection[str]) -> SavedScreener:
+    model = load_model(path, trust)
+    if not (model.finder and model.classifiers and model.info.abnormal):
+        raise InputError(
+            f"The model in {path} does not find and grade cells. Give one from a `screening` run."
+        )
+    if not (model.info.microns and cohort.table.microns):
+        say("  The saved model's magnification is taken for these slides': not both are known.")
+    return SavedScreener(model, _borrowed(path, model, "classifier-0", cohort)[1])
 
 
 def _finder_scale(path: Path, model: Model, table: SampleTable) -> float:

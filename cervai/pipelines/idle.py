@@ -15,7 +15,7 @@ from cervai.training.graphs import why_no_graphs
 
 # A key or a section, and why it would change nothing. None says that it has an effect.
 Idle = dict[str, str | None]
-SECTIONS = ("gan", "segmenter", "finder", "classifier")
+SECTIONS = ("gan", "segmenter", "finder", "classifier", "slides")
 
 
 def refuse_idle(given: Collection[str], pipelines: Sequence[Idle]) -> None:

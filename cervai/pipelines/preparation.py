@@ -22,7 +22,7 @@ def prepare(
     for pipeline in pipelines:
         table = pipeline.check_table(table)
     masks = any(pipeline.reads_masks(table) for pipeline in pipelines)
-    found, report = source.examine(table, masks, first.masks_may_be_empty)
+    found, report = first.examine(source, table, masks)
     cohort = Cohort(found, first.split(found.table))
     further = [
         further_dataset(each, microns, cohort, first.further_split)

@@ -13,6 +13,7 @@ from cervai.data.table import SampleTable
 from cervai.errors import InputError
 from cervai.inference.finding import LearnedFinder
 from cervai.inference.masking import Masker
+from cervai.inference.model import Model
 from cervai.inference.outlining import Outliner
 from cervai.pipelines.seen import Seen
 from cervai.pipelines.stages import TrainVal
@@ -85,6 +86,14 @@ class SavedOutliner:
     outliner: Outliner
     key: str
     trained_on: str
+    seen: Seen | None
+
+
+@dataclass(frozen=True)
+class SavedScreener:
+    """A whole model that finds and grades cells."""
+
+    model: Model
     seen: Seen | None
 
 

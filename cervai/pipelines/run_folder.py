@@ -26,7 +26,7 @@ RESULTS = (
     "wandb",
     *(
         f"{name}.csv"
-        for name in ("segmentation", "finding", "fields", "cases", "lesions", "errors")
+        for name in ("segmentation", "finding", "fields", "cases", "lesions", "ungraded", "errors")
     ),
 )
 

@@ -184,7 +184,7 @@ def _is_the_scored(model: Model, entry: dict[str, Any]) -> bool:
 
 def _pooled(parts: list[pd.DataFrame]) -> pd.DataFrame:
     rows = pd.concat(parts, ignore_index=True)
-    order = ("repeat", "image" if "image" in rows else "case", "x", "y")
+    order = ("repeat", "slide", "image" if "image" in rows else "case", "x", "y")
     return rows.sort_values([name for name in order if name in rows], kind="stable")
 
 
@@ -200,4 +200,4 @@ def _fitted(model: Model) -> dict[str, Any]:
         **scaling.model_dump(exclude={"head"}),
         **model.info.model_dump(include={"validation", "lesions"}),
         "finder_threshold": model.finder and model.finder.threshold,
-    }
+    } | (model.slide_grader.described() if model.slide_grader else {})

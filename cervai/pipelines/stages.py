@@ -16,6 +16,7 @@ from cervai.config.settings import (
     Supervised,
 )
 from cervai.console import say
+from cervai.data.loading.bags import BagDataModule
 from cervai.data.loading.base import BaseDataModule
 from cervai.data.loading.cache import (
     ArrayCache,
@@ -264,6 +265,20 @@ class Stages:
             )
             networks.append(load_weights(network, weights))
         return networks
+
+    def attend(self, make_task: Callable[[], Any], data: BagDataModule) -> Path:
+        """The file of the trained attention networks."""
+        settings, title = self.settings.slides, "Attention"
+
+        def train(work: Path, report: Report, **extras: Any) -> dict[str, Any]:
+            checkpoint = work / "last.ckpt"
+            task, record = fit(title, make_task, data, settings, checkpoint, report, **extras)
+            save_weights(task.network, work / WEIGHTS)
+            return record
+
+        bags = [[bag.path.parent.name, bag.label, bag.normal, bag.part] for bag in data.bags]
+        recipe = settings.recipe(exclude={"tile", "model", "cells", "clinical"})
+        return self._stage("attend", title, [bags, recipe], train) / WEIGHTS
 
 
 def _untrained(settings: Section) -> Section:

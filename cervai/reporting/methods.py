@@ -65,7 +65,7 @@ def methods_paragraph(
         sentences.append(_blend(metrics["models"]))
     if callbacks := [each.class_path for each in settings.callbacks]:
         sentences.append(f"Every stage ran with the callbacks {', '.join(callbacks)}.")
-    fitted = "The temperature" if stages["classify"] else "The finder's threshold"
+    fitted = "The temperature" if metrics["classes"] else "The finder's threshold"
     if metrics["abnormal"]:
         sentences.append(f"These classes counted as abnormal: {', '.join(metrics['abnormal'])}.")
         fitted += f", a threshold for a sensitivity of {settings.sensitivity:g},"

@@ -27,8 +27,9 @@ def model_card(metrics: Mapping[str, Any], entry: Mapping[str, Any]) -> str:
     )
     use, answers = 'cervai.load("path/to/this/folder").predict("path/to/images")', ANY_IMAGE
     classes = f"The classes are: {markdown_text(', '.join(metrics['classes']))}.{flagging}"
-    if not metrics["classes"]:
+    if "slides" in metrics or not metrics["classes"]:
         use = 'cervai.screen("path/to/this/folder", "path/to/fields", out="results")'
+    if not metrics["classes"]:
         classes, answers = NOT_GRADED, ""
     return f"""# cervai model: {metrics["variant"]}
 

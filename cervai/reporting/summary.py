@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from textwrap import indent
 from typing import Any
 
 from cervai.console import say
-from cervai.reporting.wording import SYNTHETIC, review_line, score_lines, warnings
+from cervai.reporting.wording import SYNTHETIC, review_line, score_lines, slide_lines, warnings
 
 FILES = (
     "report.html",
@@ -28,8 +29,12 @@ def print_summary(metrics: Mapping[str, Any], folder: Path) -> None:
         say(f"  {SYNTHETIC}")
     for warning in warnings(metrics):
         say(f"  {warning}")
-    for name, score in score_lines(metrics, headline=True):
-        say(f"  {name:<30}{score}")
+    lines = score_lines(metrics, headline=True)
+    width = max([29, *(len(name) for name, _ in lines)])
+    for name, score in lines:
+        say(f"  {name:<{width}} {score}")
+    for line in slide_lines(metrics):
+        say(indent(line, "  "))
     if "review_share" in metrics:
         samples = metrics["test_samples"]
         say(f"  {review_line(metrics['review_share'] * samples, samples)}")

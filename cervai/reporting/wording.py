@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from cervai.errors import listing
+
 DISCLAIMER = "cervai is a research tool, not a medical device."
 SYNTHETIC = "Synthetic demo cells: these scores show that the code runs, not that it is accurate."
 SYNTHETIC_MODEL = (
@@ -51,6 +53,17 @@ METRICS = {
     "flagged_specificity": "Specificity at the fitted threshold",
     "flagged_ppv": "PPV at the fitted threshold",
     "flagged_npv": "NPV at the fitted threshold",
+    "glass_auroc": "AUROC of the glass's colour",
+    **{
+        f"{score}_{key}": f"{score.capitalize()} at {name}"
+        for key, name in {"ascus": "ASC-US+", "lsil": "LSIL+", "hsil": "HSIL+"}.items()
+        for score in ("sensitivity", "specificity")
+    },
+    "referred_lsil": "LSIL+ called abnormal",
+    "referred_hsil": "HSIL+ called abnormal",
+    "set_aside": "Could be set aside",
+    "cleared_share": "Neither flagged nor marked",
+    "cleared_sensitivity": "Abnormal, flagged or marked",
     "dice_cell": "Dice, whole cell",
     "dice_nucleus": "Dice, nucleus",
     "iou_cell": "IoU, whole cell",
@@ -86,6 +99,7 @@ DETAILS = (
     *("finding_precision", "finding_recall", "abnormal_found", "chain_specificity"),
     *("chain_precision", "hcdi", "ccdi", "case_sensitivity", "case_specificity"),
     *("lesion_sensitivity", "lesion_specificity", "lesion_accuracy"),
+    *("referred_lsil", "referred_hsil", "cleared_share", "cleared_sensitivity"),
 )
 
 
@@ -117,8 +131,12 @@ def score_lines(metrics: Mapping[str, Any], headline: bool = False) -> list[tupl
     details = {*metrics.get("classification", ()), *masks, *DETAILS} - set(HEADLINE)
     if metrics.get("sparse_marks"):
         details.remove("finding_recall")
+    endings = dict.fromkeys(masks, lent)
+    if "slides" in metrics:
+        details -= {"balanced_accuracy", "weighted_kappa"}
+        endings["set_aside"] = f" at sensitivity {metrics['set_aside_at']:g}"
     return [
-        (METRICS.get(name, name) + lent * (name in masks), with_interval(estimate))
+        (METRICS.get(name, name) + endings.get(name, ""), with_interval(estimate))
         for name, estimate in all_scores(metrics).items()
         if not (headline and name in details)
     ]
@@ -134,6 +152,20 @@ def warnings(metrics: Mapping[str, Any]) -> list[str]:
         UNCHECKED: metrics.get("seen", 0) is None,
     }
     return [warning for warning, holds in found.items() if holds]
+
+
+def slide_lines(metrics: Mapping[str, Any]) -> list[str]:
+    """The slides that were missed or got no grade, and what further sources add."""
+    missed = [
+        f"{row['slide']} ({row['label']}, called {row['prediction']})"
+        for row in metrics.get("missed", ())
+    ]
+    ungraded = [f"{row['slide']} ({row['review']})" for row in metrics.get("ungraded", ())]
+    named = {"Missed or graded too low": missed, "Not graded, and in no score": ungraded}
+    return [f"{title}:{listing(names)}" for title, names in named.items() if names] + [
+        f"The {gain['source']} add {with_interval(gain)} to the {METRICS[gain['metric']]}."
+        for gain in metrics.get("gains", ())
+    ]
 
 
 def review_line(marked: float, total: int) -> str:

@@ -4,5 +4,6 @@ from cervai.tasks.classification import ClassificationTask
 from cervai.tasks.finding import FindingTask
 from cervai.tasks.gan import GANTask
 from cervai.tasks.segmentation import SegmentationTask
+from cervai.tasks.slides import SlideTask
 
-__all__ = ["ClassificationTask", "FindingTask", "GANTask", "SegmentationTask"]
+__all__ = ["ClassificationTask", "FindingTask", "GANTask", "SegmentationTask", "SlideTask"]

@@ -4,18 +4,22 @@ import copy
 from collections.abc import Sequence
 from typing import Any
 
+from torch import Tensor
+
 from cervai.components import Component
 from cervai.config.settings import (
     ClassifierSettings,
     FinderSettings,
     GANSettings,
     SegmenterSettings,
+    SlidesSettings,
     Supervised,
     Training,
 )
 from cervai.errors import InputError, require_one_of
+from cervai.models.attention import AttentionMIL
 from cervai.models.gan import Discriminator, Generator, NoiseEncoder
-from cervai.tasks import ClassificationTask, FindingTask, GANTask, SegmentationTask
+from cervai.tasks import ClassificationTask, FindingTask, GANTask, SegmentationTask, SlideTask
 from cervai.tasks.outlining import OutliningTask
 from cervai.training.build_networks import classifier_network, finder_network, segmenter_network
 
@@ -71,6 +75,14 @@ def finding_task(settings: FinderSettings) -> FindingTask:
     task = FindingTask(finder_network(settings), _loss(settings.loss), **_optimising(settings))
     monitored(task, settings)
     return task
+
+
+def slide_task(settings: SlidesSettings, classes: int, start: dict[str, Tensor]) -> SlideTask:
+    """`start` holds the weights that `attention_start` gives."""
+    members, features = start["direct.weight"].shape
+    network = AttentionMIL(features, classes, members, settings.width)
+    network.load_state_dict(start, strict=False)
+    return SlideTask(network, **_optimising(settings), weight_decay=settings.weight_decay)
 
 
 def gan_task(settings: GANSettings, classes: Sequence[str], regions: int) -> GANTask:

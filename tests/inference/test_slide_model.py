@@ -87,7 +87,7 @@ def test_a_blend_learns_the_column_that_tells_and_not_the_one_that_does_not():
     labels = np.arange(400) % 2
     values = np.c_[labels + random.normal(0, 0.5, 400), random.normal(size=400)]
     values[:20] = np.nan
-    blend = Blend.fit(random.normal(size=(400, 2)), values, labels, np.array([False, True]), 0.95)
+    blend = Blend.fit(random.normal(size=(400, 2)), values, labels, np.array([False, True]))
     telling, idle = np.diff(blend.weights)[:, 0]
     assert telling > 2 > 0.4 > abs(idle)
     assert blend.temperature > 3

@@ -14,13 +14,19 @@ from cervai.commands.comparison.runs import (
     same_rows,
 )
 from cervai.data.groups import join_groups
+from cervai.data.labels import severities
 from cervai.errors import InputError
 from cervai.evaluation.classification import Scores
 from cervai.evaluation.intervals import Statistics, weighted_mean
 from cervai.evaluation.paired import Difference, delong, holm, paired_differences
+from cervai.evaluation.slides import CUT_OFFS, SlideScores
 from cervai.reporting.comparison_page import LEVEL, NO_DIFFERENCE
 
 RESAMPLED = ("accuracy", "macro_f1", "binary_accuracy")
+BY_SLIDE = (
+    *("balanced_accuracy", "weighted_kappa", "set_aside"),
+    *(f"{score}_{name}" for name in CUT_OFFS for score in ("sensitivity", "specificity")),
+)
 MASKS = ("dice_cell", "dice_nucleus")
 
 
@@ -66,12 +72,28 @@ def _differences(one: Result, other: Result) -> dict[str, Difference]:
     if first.p_abnormal is not None and second.p_abnormal is not None:
         found["auroc"] = delong(first.sick, first.p_abnormal, second.p_abnormal, groups)
     found = _with_seeds(found, first, second, one.predictions)
+    if "slides" in one.metrics:
+        found |= _slide_differences(one, other, groups)
     if one.masks is None or other.masks is None:
         return found
     # Equal tables come from one shared segmenter, which is no comparison.
     if same_rows(one.masks, other.masks) and not one.masks.equals(other.masks):
         found |= _mask_differences(one.masks, other.masks)
     return found
+
+
+def _slide_statistics(run: Result, sensitivity: float) -> Statistics:
+    classes = run.metrics["classes"]
+    scores = Scores(run.predictions, classes, run.metrics["abnormal"], run.metrics["grades"])
+    by_slide = SlideScores(scores, severities(classes), sensitivity)
+    return lambda weights: scores(weights) | by_slide(weights)
+
+
+def _slide_differences(one: Result, other: Result, groups: np.ndarray) -> dict[str, Difference]:
+    first, second = (_slide_statistics(run, one.metrics["set_aside_at"]) for run in (one, other))
+    found = paired_differences(first, second, groups, BY_SLIDE)
+    defined = {name: gap for name, gap in found.items() if not np.isnan(gap.value)}
+    return _with_seeds(defined, first, second, one.predictions)
 
 
 def _mask_differences(one: pd.DataFrame, other: pd.DataFrame) -> dict[str, Difference]:

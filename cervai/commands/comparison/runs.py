@@ -82,10 +82,11 @@ def mismatch(one: Result, other: Result, rows: Sequence[pd.DataFrame], role: str
     """Why scores on the two runs' `rows` do not measure the same thing."""
     first, second = rows
     if not same_rows(first, second):
-        shared = len(set(first["image"]) & set(second["image"]))
+        [unit, *_], [other_unit, *_] = map(identity_columns, rows)
+        shared = len(set(first[unit]) & set(second[other_unit]))
         return (
             f"their {role} rows differ ({len(first):,} and {len(second):,} rows, "
-            f"with {shared:,} images in common)"
+            f"with {shared:,} {unit}s in common)"
         )
     if not first["label"].equals(second["label"]):
         return "they give the same images different labels"

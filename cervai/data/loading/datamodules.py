@@ -28,6 +28,11 @@ from cervai.files import require_outside
 from cervai.store import Store, key_of
 
 
+def announce(report: dict[str, Any]) -> dict[str, Any]:
+    say("\n  ".join([report["dataset"], *findings(report)]))
+    return report
+
+
 class AnyDataModule(BaseDataModule):
     """A dataset in any layout that cervai recognises.
 
@@ -100,9 +105,7 @@ class AnyDataModule(BaseDataModule):
         """Open every file once, and say what a user should know. Gives the audit's report too."""
         found = survey(table, masks, lesions, self.options.microns)
         found.require_usable(masks)
-        report = audit(found)
-        say("\n  ".join([found.table.describe(), *findings(report)]))
-        return found, report
+        return found, announce(audit(found))
 
     @cached_property
     def survey(self) -> Survey:

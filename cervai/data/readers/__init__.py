@@ -43,6 +43,7 @@ def read_table(
 ) -> SampleTable:
     """The samples at `path`, in whichever layout it has, unless `reader` names one."""
     options = options or DataOptions()
+    refuse_settings(options, ["slide_pattern"], "is for the slides pipeline. Leave it out")
     if not path.exists():
         raise InputError(f"There is no folder or file {path.absolute()}. {LAYOUTS}")
     if path.is_dir():

@@ -1,0 +1,1 @@
+"""Datasets of slides, each with one diagnosis: reading, checking and splitting them."""

@@ -1,0 +1,1 @@
+"""The slides pipeline, which learns from one diagnosis a slide."""

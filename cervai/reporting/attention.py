@@ -1,0 +1,105 @@
+"""What a slide's grade rests on, for the report of a run or an evaluation."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import pandas as pd
+
+from cervai.imaging.slides import Scan, open_scan
+from cervai.reporting.examples import (
+    MISTAKES,
+    SIDE,
+    Example,
+    Examples,
+    Gallery,
+    jpeg_url,
+    thumbnail,
+)
+
+TITLE = "What the grades rest on"
+TEXT = (
+    "Wrong slides first, then the most suspicious. Each shows its weightiest images, under the "
+    "weight of their tiles or cells in the grade: the stronger the colour, the greater. Below them "
+    "are the weightiest ones, with their own probability of abnormal."
+)
+LEGEND = {"looks abnormal": (230, 0, 0), "looks normal": (0, 160, 60)}
+SLIDES, IMAGES, PLACES = 8, 4, 7
+KEPT_PLACES = 2000
+WIDTH = PLACES * SIDE
+OPACITY = 0.3
+
+
+@dataclass(frozen=True)
+class Attended:
+    """`places` are a slide's weightiest tiles or cells, in order, each with its `image`."""
+
+    slide: str
+    places: pd.DataFrame
+
+    @classmethod
+    def of(cls, row: Mapping[str, Any], images: pd.Series, places: pd.DataFrame) -> "Attended":
+        columns = ["place", "scene", "x", "y", "side", "weight", "p_abnormal"]
+        kept = places[columns].nlargest(KEPT_PLACES, "weight")
+        return cls(row["slide"], kept.assign(image=images.to_numpy()[kept["place"]]))
+
+
+def add_attention(
+    examples: Examples, root: Path, slides: Sequence[Attended], predictions: pd.DataFrame
+) -> None:
+    """Keep the best examples of all the folds so far. `predictions` are indexed by slide."""
+    places = {each.slide: each.places for each in slides}
+    wrong = predictions["label"] != predictions["prediction"]
+    confidence = predictions.filter(regex="^p:").max(axis=1)
+    captions = predictions["label"] + ", called " + predictions["prediction"]
+    for slide, sure in confidence[wrong].nlargest(MISTAKES).items():
+        picture = thumbnail(_close_up(root, places[str(slide)].iloc[0]))
+        caption = f"{captions[slide]} ({sure:.2f})"
+        examples.mistakes.append(Example(str(slide), caption, [picture], sure))
+    examples.mistakes = sorted(examples.mistakes, key=lambda each: -each.rank)[:MISTAKES]
+
+    gallery = examples.galleries.setdefault(TITLE, Gallery(TEXT, LEGEND, wide=True))
+    ranks = predictions["p_abnormal"].mask(wrong, 3 - predictions["p_abnormal"])
+    for slide, rank in ranks.nlargest(SLIDES).items():
+        caption = f"{captions[slide]}, p_abnormal {predictions['p_abnormal'][slide]:.2f}"
+        picture = jpeg_url(_plate(root, places[str(slide)]))
+        gallery.examples.append(Example(str(slide), caption, [picture], rank))
+    gallery.examples = sorted(gallery.examples, key=lambda each: -each.rank)[:SLIDES]
+
+
+def _close_up(root: Path, place: pd.Series) -> np.ndarray:
+    scale = SIDE / place["side"]
+    left, top = (round(place[axis] * scale - SIDE / 2) for axis in "xy")
+    with open_scan(root / place["image"], place["scene"]) as scan:
+        return scan.read(left, top, SIDE, SIDE, scale)
+
+
+def _heat_map(scan: Scan, places: pd.DataFrame, greatest: float, side: int) -> np.ndarray:
+    picture = scan.preview(side).astype(np.float32)
+    scale = picture.shape[1] / scan.size[0]
+    for place in places[::-1].to_dict("records"):
+        reach = max(2, place["side"] * scale / 2)
+        left, top = (max(0, round(place[axis] * scale - reach)) for axis in "xy")
+        area = picture[top : top + round(2 * reach), left : left + round(2 * reach)]
+        colour = LEGEND["looks abnormal" if place["p_abnormal"] >= 0.5 else "looks normal"]
+        area += OPACITY * place["weight"] / greatest * (np.array(colour) - area)
+    return picture.round().astype(np.uint8)
+
+
+def _plate(root: Path, places: pd.DataFrame) -> np.ndarray:
+    images = list(places.groupby(["image", "scene"], sort=False))[:IMAGES]
+    side = WIDTH // max(2, len(images))
+    plate = np.full((side + SIDE, WIDTH, 3), 255, np.uint8)
+    for column, (_, own) in enumerate(images):
+        with open_scan(root / own["image"].iloc[0], own["scene"].iloc[0]) as scan:
+            heat = _heat_map(scan, own, places["weight"].max(), side - 4)
+        plate[: len(heat), column * side :][:, : heat.shape[1]] = heat
+    for column, (_, place) in enumerate(places[:PLACES].iterrows()):
+        plate[side:, column * SIDE :][:, : SIDE - 4] = _close_up(root, place)[:, 2:-2]
+        text, corner = f"{place['p_abnormal']:.2f}", (column * SIDE + 5, side + 18)
+        for colour, thickness in (((255, 255, 255), 4), ((0, 0, 0), 1)):
+            cv2.putText(plate, text, corner, cv2.FONT_HERSHEY_SIMPLEX, 0.5, colour, thickness)
+    return plate
