@@ -8,7 +8,7 @@ import pandas as pd
 
 from cervai.evaluation.decision import ABNORMAL_FROM
 from cervai.inference.adequacy import ADEQUATE, INADEQUATE, NOT_ASSESSED, Adequacy
-from cervai.inference.image_status import CLEAR, FEWEST_CELLS
+from cervai.inference.image_status import FEWEST_CELLS
 from cervai.inference.slide_rule import FEW_HIGH_GRADE, CellGrade, has_sure_high_grade
 
 if TYPE_CHECKING:
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from cervai.inference.slide_model import SlideGrade
 
 ABNORMAL, REVIEW, NOT_GRADED = "abnormal", "review", "not graded"
+NEGATIVE = "no abnormality found"
 NEAR = "it is not called abnormal, but reaches the threshold for a second look"
 
 
@@ -74,7 +75,7 @@ def verdict_of(
     withheld = gap or adequacy.fault or few or (high and by_cells)
     prediction = "" if withheld else grade.prediction
     if not reasons:
-        return Verdict(word, prediction, CLEAR, [], Urgency.REST)
+        return Verdict(word, prediction, NEGATIVE, [], Urgency.REST)
     urgency = Urgency.HIGH_GRADE_CELLS if high else Urgency.REVIEW
     return Verdict(word, prediction, REVIEW, reasons, urgency)
 

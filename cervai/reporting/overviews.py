@@ -95,7 +95,7 @@ def _heat(
         for axis, bins, side in zip("yx", heat.shape, picture.shape, strict=False)
     )
     np.maximum.at(heat, (down, across), scores)
-    reach = max(1, round(np.max(np.asarray(sides), initial=0) / BIN)) | 1
+    reach = math.ceil(np.max(np.asarray(sides), initial=0) / BIN) | 1
     shape = cv2.MORPH_RECT if isinstance(sides, pd.Series) else cv2.MORPH_ELLIPSE
     spread = cv2.dilate(heat, cv2.getStructuringElement(shape, (reach, reach)))
     layer = np.empty((*heat.shape, 4), np.uint8)
@@ -108,12 +108,14 @@ def _mark(
 ) -> None:
     """Outlines or rings, from the mildest class to the worst, which so lies on top."""
     places, outlines = cells[["x", "y"]].to_numpy() * zoom, cells["outline"].to_numpy()
+    nuclei = cells["nucleus"].to_numpy()
 
     def draw(index: int, colour: tuple[int, int, int], width: int) -> None:
         outline = outlines[index]
         if outline is not None and len(outline) and np.ptp(outline, axis=0).max() * zoom > 8:
-            corners = (outline * zoom).round().astype(np.int32)
-            cv2.polylines(picture, [corners], True, colour, width, cv2.LINE_AA)
+            shapes = [each for each in (outline, nuclei[index]) if each is not None and len(each)]
+            lines = [(shape * zoom).round().astype(np.int32) for shape in shapes]
+            cv2.polylines(picture, lines, True, colour, width, cv2.LINE_AA)
         else:
             centre = places[index].astype(int).tolist()
             cv2.circle(picture, centre, round(max(radius, 2 * width)), colour, width, cv2.LINE_AA)

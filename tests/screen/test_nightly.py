@@ -11,7 +11,7 @@ import pytest
 import cervai
 from cervai.commands.screening import arrivals, images, tables
 from cervai.errors import InputError
-from cervai.inference.image_status import CLEAR
+from cervai.inference.verdict import NEGATIVE
 from tests import helpers
 from tests.helpers import save
 from tests.screen.fakes import dot_model, dots, find_dots
@@ -100,10 +100,10 @@ def test_a_slide_that_is_being_copied_waits(screen, tmp_path, seen, monkeypatch)
     results = screen(settle=60)
     monkeypatch.undo()
     assert results.errors.empty
-    assert list(results.table("slides")["status"]) == ["review", CLEAR]  # a is out of date.
+    assert list(results.table("slides")["status"]) == ["review", NEGATIVE]  # a is out of date.
     assert "c.svs.part" in (results.path / "report.html").read_text()
     (folder / "a/2.png").write_bytes(whole)
-    assert list(screen().table("slides")["status"]) == [CLEAR, CLEAR]
+    assert list(screen().table("slides")["status"]) == [NEGATIVE, NEGATIVE]
     assert len(seen) == 3
 
 

@@ -13,11 +13,10 @@ from cervai.imaging.sharpness import edge_blur
 from cervai.inference.adequacy import Adequacy
 from cervai.inference.calibration import Calibration
 from cervai.inference.cell_table import CellTable
-from cervai.inference.image_status import CLEAR
 from cervai.inference.screened import Screened
 from cervai.inference.slide_model import SlideGrade
 from cervai.inference.slide_rule import grade_by_cells
-from cervai.inference.verdict import Urgency, verdict_of
+from cervai.inference.verdict import NEGATIVE, Urgency, verdict_of
 from cervai.reporting.overviews import scale_bar
 from tests.helpers import save
 from tests.screen.fakes import INFO, cells_of, dots
@@ -62,9 +61,9 @@ def test_the_worklist_is_ranked_and_only_a_sound_negative_reads_as_one(
         ("soft.tif", 1, 30, "inadequate", "", "inadequate"),
     }
     assert set(found[5:]) == {
-        ("few", 2, 60, "not assessed", "NILM", CLEAR),
-        ("full.tif", 1, 30, "adequate", "NILM", CLEAR),
-        ("many", 10, 120, "adequate", "NILM", CLEAR),
+        ("few", 2, 60, "not assessed", "NILM", NEGATIVE),
+        ("full.tif", 1, 30, "adequate", "NILM", NEGATIVE),
+        ("many", 10, 120, "adequate", "NILM", NEGATIVE),
     }
     sick = results.table("slides").iloc[0]
     assert (sick["HSIL"], sick["NILM"]) == (1, 3)
@@ -118,11 +117,11 @@ def test_a_shifted_folder_takes_back_earlier_negatives_on_their_pages_too(
     )
     save(tmp_path / "in/a.png", dots())
     [(_, status, page)] = rows(screen(), "status", "page")
-    assert status == CLEAR
+    assert status == NEGATIVE
     save(tmp_path / "in/b.png", dots())
     assert set(screen().table("images")["status"]) == {"review"}
     text = (tmp_path / "out" / page).read_text()
-    assert CLEAR not in text and "folder is unlike" in text and "<img" in text
+    assert NEGATIVE not in text and "folder is unlike" in text and "<img" in text
 
 
 def test_a_model_of_tiles_alone_grades_with_the_clinical_sheet(model, tmp_path):
@@ -148,7 +147,7 @@ def test_a_model_of_tiles_alone_grades_with_the_clinical_sheet(model, tmp_path):
     given = {"images": tmp_path / "in", "out": tmp_path / "out", "clinical": sheet, "settle": 0}
     assert rows(cervai.screen(tiled, **given), "cells", "prediction", "status", "notes") == [
         ("ward/S1", "", "ill", "abnormal", ""),
-        ("ward/S2", "", "well", CLEAR, "graded without hpv"),
+        ("ward/S2", "", "well", NEGATIVE, "graded without hpv"),
     ]
     stored = Screened(tmp_path / "out")
     assert stored.tiles("ward/S1/2.png").embeddings.shape == (1, 4)

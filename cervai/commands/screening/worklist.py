@@ -17,7 +17,7 @@ from cervai.files import csv_text, read_json, remove_scratch, write_text
 from cervai.inference.image_status import CLEAR, SUMMARY
 from cervai.inference.screened import SlideRecord
 from cervai.inference.screening import cell_columns
-from cervai.inference.verdict import REVIEW, Urgency
+from cervai.inference.verdict import NEGATIVE, REVIEW, Urgency
 from cervai.reporting.slide_page import restate_slide_page
 from cervai.reporting.worklist_page import PICTURED, write_worklist_page
 from cervai.store import key_of
@@ -127,7 +127,7 @@ def _doubted(slide: SlideRecord, reason: str) -> SlideRecord:
         for image in slide.images
     ]
     row, urgency = slide.row | {"reason": _join(slide.row["reason"], reason)}, slide.urgency
-    if row["status"] == CLEAR:
+    if row["status"] == NEGATIVE:
         row["status"], urgency = REVIEW, Urgency.REVIEW
     return replace(slide, images=images, row=row, urgency=urgency)
 
