@@ -7,13 +7,16 @@ import re
 import shutil
 import subprocess
 import sysconfig
+import threading
 import warnings
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import torch
 from torch.nn import functional
@@ -23,6 +26,10 @@ from cervai.errors import InputError
 
 Precision = Literal["32-true", "bf16-mixed", "16-mixed"]
 NO_GPUS = ("", "-1", "NoDevFiles")  # In CUDA_VISIBLE_DEVICES. The last is SLURM's.
+MOST_LANES = 4  # Each holds a tile's maps, and all share one interpreter.
+T = TypeVar("T")
+R = TypeVar("R")
+_lane = threading.local()
 INSTALL = "from pytorch.org/get-started/locally"
 
 
@@ -107,14 +114,48 @@ class _TokensAsPixels(TorchFunctionMode):
 
 
 @contextmanager
-def predicting() -> Iterator[None]:
-    """No gradients, and true float32: a GPU's convolutions would keep only ten bits."""
+def _true_float32() -> Iterator[None]:
+    """A GPU's convolutions would keep only ten bits. All threads share this setting."""
     allowed, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
     try:
-        with torch.no_grad(), _TokensAsPixels():
-            yield
+        yield
     finally:
         torch.backends.cudnn.allow_tf32 = allowed
+
+
+@contextmanager
+def predicting() -> Iterator[None]:
+    with _true_float32(), torch.no_grad(), _TokensAsPixels():
+        yield
+
+
+def side_by_side(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    """`map`, with a thread for each core. That beats sharing out every layer of a small network.
+
+    One thread reads while another computes. A call from within `work` takes its items in turn.
+    """
+    cores = torch.get_num_threads()
+    if (lanes := min(cores, len(items), MOST_LANES)) < 2 or getattr(_lane, "taken", False):
+        yield from map(work, items)
+        return
+
+    def start() -> None:
+        _lane.taken = True
+        torch.get_num_threads()  # A new thread's first call would reset what is set next.
+        torch.set_num_threads(cores // lanes)
+
+    pool, waiting = ThreadPoolExecutor(lanes, initializer=start), deque[Future[R]]()
+    try:
+        with _true_float32():
+            for item in items:
+                waiting.append(pool.submit(work, item))
+                if len(waiting) > 4 * lanes:
+                    yield waiting.popleft().result()
+            while waiting:
+                yield waiting.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(cores)
 
 
 def keep_freed_memory() -> None:

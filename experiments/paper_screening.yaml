@@ -16,4 +16,5 @@ classifier:
   batch_size: 512
   epochs: 100
   step_budget: null
+  layer_decay: 1
   turns: 1

@@ -118,7 +118,9 @@ def _segmenter(network: Any, rows: TrainVal, data: AnyDataModule) -> Model:
 
 def _finder(network: Any, rows: TrainVal, data: Any) -> Model:
     radius = load_settings().finder.radius
-    finder = LearnedFinder(_ready(network, OwnFinder, data.size), data.zoom, 1, FAINTEST)
+    finder = LearnedFinder(
+        _ready(network, OwnFinder, data.size), data.zoom, 1, FAINTEST, levelled=True
+    )
     finder, validation = with_threshold(finder, rows.val.fully_marked(), radius, data.sparse)
     more = {"variant": "finding", "radius": radius, "validation": validation, **UNCLASSIFIED}
     info = ModelInfo.of(data.split.table, **more)

@@ -27,7 +27,6 @@ from cervai.imaging.signatures import digest
 from cervai.imaging.views import BEYOND_FIELD
 from cervai.inference.explain import can_explain, explained
 from cervai.inference.model import Model, Prediction
-from cervai.inference.optics import Optics
 from cervai.inference.samples import Sample, SampleReader
 from cervai.outputs import staged
 from cervai.reporting.wording import SYNTHETIC_MODEL, review_line
@@ -71,7 +70,7 @@ def predict(
         if loaded.info.synthetic:
             say(SYNTHETIC_MODEL)
         inputs, left_out = find_inputs(Path(images), loaded.info.crop, options)
-        reader = SampleReader(inputs, loaded.info.crop, Optics(microns, loaded.info.microns))
+        reader = loaded.reader(inputs, microns)
         with staged(Path(out), Path(images)) as work:
             writer = _Writer(loaded.suited_to(inputs), reader, work, explain, embeddings)
             table = writer.write()

@@ -147,6 +147,10 @@ class FinderSettings(Supervised):
     """At its peak."""
     radius: PositiveFloat
     """A found cell matches a mark within this many pixels."""
+    abnormal_weight: float = Field(default=1, ge=1, le=100)
+    """How many times an abnormal cell counts in its loss."""
+    faint: float = Field(default=1, gt=0, le=1)
+    """The share of its threshold that a cell needs if it is surely abnormal."""
     patches: PositiveInt
     """With weak labels, the most segments to take from an image."""
 
@@ -213,6 +217,8 @@ class ClassifierSettings(Supervised):
     """The largest share of another sample in a training sample."""
     layer_decay: float = Field(gt=0, le=1)
     """Each block of a vision transformer learns at this share of the next one's rate."""
+    turn_from: float = Field(default=0, ge=0, le=0.5)
+    """Only images whose first look gives this p_abnormal get the further turns."""
     measurements: bool
     """Blend in measurements of the predicted cell and nucleus."""
     crop_size: bool

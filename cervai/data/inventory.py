@@ -33,7 +33,9 @@ _PAPERWORK = re.compile(
 )
 _CONTOUR = re.compile(r"_(cyt|nuc)\d*\.dat$", re.IGNORECASE)
 # The headers of the tables that cervai writes.
-_RESULTS = re.compile(rb"image,(.*,p_abnormal\b|cells,score,|error\r?\n)")
+_RESULTS = re.compile(
+    rb"image,(.*,p_abnormal\b|cells,score,|error\r?\n)|slide,fields,cells,adequacy,"
+)
 
 
 @dataclass(frozen=True)

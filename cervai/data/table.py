@@ -11,6 +11,7 @@ import pandas as pd
 
 from cervai.data.left_out import LeftOut
 from cervai.errors import InputError
+from cervai.imaging import glass
 from cervai.imaging.geometry import crop_around, rescaled
 from cervai.imaging.masks import Legend, apply_legend, fill_contours, read_codes
 from cervai.imaging.reading import orientation_of, read_image
@@ -36,6 +37,7 @@ class SampleTable:
 
     The survey sets `legend` and `microns` (a pixel), and `mask_turned` in rows whose mask must be
     turned as EXIF turns the image. `scale` brings the images to a model's magnification.
+    If `levelled`, a field's glass is levelled before squares are cut from it.
     """
 
     name: str
@@ -53,6 +55,7 @@ class SampleTable:
     microns: float | None = None
     scale: float = 1
     scheme: tuple[str, ...] | None = None
+    levelled: bool = False
 
     @property
     def classes(self) -> list[str]:
@@ -106,12 +109,16 @@ class SampleTable:
 
     def images(self) -> Iterator[np.ndarray]:
         """Each row's pixels, for a network. Neighbouring rows that share a field decode it once."""
-        read = lru_cache(maxsize=1)(read_image)
+        read = lru_cache(maxsize=1)(self._field)
         for row in self.rows.to_dict("records"):
             try:
                 yield self._cut(read(self.root / row["image"]), row)
             except InputError as error:
                 raise InputError(f"{row['image']}: {error}") from error
+
+    def _field(self, path: Path) -> np.ndarray:
+        pixels = read_image(path)
+        return glass.levelled(pixels) if self.levelled and self.crop else pixels
 
     def images_and_masks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         assert self.legend is not None, "the survey settles what the masks' values mean"

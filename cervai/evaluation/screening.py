@@ -15,6 +15,7 @@ from cervai.evaluation.finding import match_points
 from cervai.evaluation.intervals import Estimate, estimate, ratio
 
 CANDIDATES = 100
+SPECIFICITY, NEVER_FOUND = 0.9, -1
 RECALL = 0.9  # A little past the peak of F1, since a cell that is not found is never graded.
 # A column that is true where only some of the nuclei were marked.
 SPARSE = "sparse_marks"
@@ -114,7 +115,44 @@ def score_cells(table: pd.DataFrame, abnormal: Sequence[str]) -> dict[str, Estim
         "chain_specificity": (marked & ~sick & ~called, marked & ~sick),
         "chain_precision": (sick & called, called),
     }
-    return score_finding(table) | _known(_ratios(shares, table["group"]), table)
+    scores, normal = _chain_scores(table), marked & ~sick
+    name, support = "chain_sensitivity_at_90", table["group"][sick].nunique()
+    along = estimate(
+        lambda weights: {name: _caught(weights, scores, sick, normal)},
+        table["group"].to_numpy(),
+        {name: support},
+    )
+    return score_finding(table) | _known(_ratios(shares, table["group"]), table) | along
+
+
+def _chain_scores(table: pd.DataFrame) -> np.ndarray:
+    """A cell that was never found raises no alarm at any threshold."""
+    return table["p_abnormal"].fillna(NEVER_FOUND).to_numpy(float)
+
+
+def _caught(
+    weights: np.ndarray, scores: np.ndarray, sick: np.ndarray, normal: np.ndarray
+) -> np.ndarray:
+    """The sensitivity at the lowest threshold that leaves `SPECIFICITY` of the normal cells."""
+    order = np.flatnonzero(normal)[np.argsort(scores[normal])]
+    if not len(order):
+        return np.full(len(weights), np.nan)
+    calm = np.cumsum(weights[:, order], axis=1)
+    limits = scores[order][np.argmax(calm >= SPECIFICITY * calm[:, -1:], axis=1)]
+    caught = (weights[:, sick] * (scores[sick] > limits[:, None])).sum(axis=1)
+    return np.where(calm[:, -1] > 0, ratio(caught, weights @ sick), np.nan)
+
+
+def chain_curve(table: pd.DataFrame, abnormal: Sequence[str]) -> dict[str, list[float]] | None:
+    """The chain's sensitivity and specificity at each threshold of `p_abnormal`."""
+    sick, scores = table["label"].isin(abnormal).to_numpy(), _chain_scores(table)
+    normal = _marked_and_found(table)[0] & ~sick
+    if not (sick.any() and normal.any()):
+        return None
+    thresholds = np.linspace(0, 1, 101).round(2)
+    below = [np.searchsorted(np.sort(scores[k]), thresholds) / k.sum() for k in (sick, normal)]
+    curve = {"threshold": thresholds, "sensitivity": 1 - below[0], "specificity": below[1]}
+    return {name: values.round(4).tolist() for name, values in curve.items()}
 
 
 def score_fields(fields: pd.DataFrame) -> dict[str, Estimate]:

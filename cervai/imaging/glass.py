@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 LEVEL = 240  # What glass becomes. Lighter specks keep their contrast.
-BRIGHTEST = 0.05  # The share of an image that is taken for glass.
+BRIGHTEST = 0.02  # The share of an image that is taken for glass. Crowded ones show little.
 SIDE = 256  # Of the small copy that is looked at, in which noise has averaged out.
 DIMMEST = 40  # A darker image shows no glass, and more gain would only bring out its noise.
 

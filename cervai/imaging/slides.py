@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import product
 from pathlib import Path
+from threading import Lock
 
 import cv2
 import numpy as np
@@ -18,9 +19,10 @@ from cervai.imaging import glass
 from cervai.imaging.formats.names import SLIDE_SUFFIXES
 from cervai.imaging.formats.opening import open_scenes
 from cervai.imaging.formats.parts import parts_of_slides
-from cervai.imaging.formats.scene import CHUNK, PIXEL_LIMIT, Level, Pyramid
+from cervai.imaging.formats.scene import CHUNK, PIXEL_LIMIT, Box, Level, Pyramid
 from cervai.imaging.geometry import mirrored
 from cervai.imaging.reading import upright_pixels
+from cervai.imaging.tiling import Tile
 
 __all__ = ["Scan", "is_slide", "open_scan", "parts_of_slides", "scenes_of"]
 
@@ -49,6 +51,7 @@ class Scan:
         self.notes = pyramid.notes
         self._levels = pyramid.levels
         self._background = pyramid.background
+        self._reading = Lock()
         self._gains: np.ndarray | None = None
         self._block = lru_cache(_CACHED_BLOCKS)(self._render_block)
 
@@ -59,7 +62,7 @@ class Scan:
         (_, right), (_, bottom) = (
             level.cover(axis, 0, level.size[axis], factor) for axis in (0, 1)
         )
-        return glass.colour_among(level.reduced((0, 0, right, bottom), factor))
+        return glass.colour_among(self._reduced(level, (0, 0, right, bottom), factor))
 
     def levelled(self) -> "Scan":
         """The same image, with its glass brought to one light grey."""
@@ -96,6 +99,12 @@ class Scan:
 
     def is_blank(self, left: int, top: int, width: int, height: int, scale: float = 1) -> bool:
         """Whether a window is flat wherever it was scanned. Slow changes of light are flat."""
+        return self.occupied(left, top, width, height, scale) is None
+
+    def occupied(
+        self, left: int, top: int, width: int, height: int, scale: float = 1
+    ) -> Tile | None:
+        """A box around all in a window that is not flat. It may reach a little past the window."""
         columns, rows = self._places(left, top, width, height, scale)
         probe = min(PROBE_PIXELS / scale, PROBE_MICRONS / self.microns if self.microns else np.inf)
         level, factor = self._coarsest(probe, probe)
@@ -105,17 +114,22 @@ class Scan:
             level.cover(axis, places.min() / pitch - 2, (places.max() + 1) / pitch + 2, factor)
             for axis, places in enumerate((columns, rows))
         )
-        darkest = np.array(level.reduced((x, y, right, bottom), factor))
+        darkest = np.array(self._reduced(level, (x, y, right, bottom), factor))
         lightest = darkest.copy()
         unscanned = darkest[..., 3] < _OPAQUE
         darkest[unscanned], lightest[unscanned] = 255, 0
         square = np.ones((GLASS_SIDE, GLASS_SIDE), np.uint8)
         ranges = cv2.subtract(cv2.dilate(lightest, square), cv2.erode(darkest, square))
         # In a dim image, cells are faint too.
-        limits = GLASS_RANGE / (1 if self._gains is None else self._gains.clip(min=1))
-        return bool(
-            np.all([channel.max() for channel in cv2.split(ranges)[:3]] <= np.array(limits))
-        )
+        gains = np.ones(3) if self._gains is None else self._gains.clip(min=1)
+        flat = cv2.inRange(ranges, (0, 0, 0, 0), (*(GLASS_RANGE // gains).tolist(), 255))
+        column, row, across, down = cv2.boundingRect(cv2.bitwise_not(flat))
+        box = np.array([x + column, y + row, x + column + across, y + row + down]) * pitch
+        return Tile(*box.round().astype(int).tolist()) if across else None
+
+    def _reduced(self, level: Level, box: Box, factor: int) -> Image.Image:
+        with self._reading:  # Threads share the file's position.
+            return level.reduced(box, factor)
 
     def _places(
         self, left: int, top: int, width: int, height: int, scale: float
@@ -147,7 +161,7 @@ class Scan:
         (x, right), (y, bottom) = (
             level.cover(axis, start[axis] - reach, stop[axis] + reach, factor) for axis in (0, 1)
         )
-        scanned = level.reduced((x, y, right, bottom), factor)
+        scanned = self._reduced(level, (x, y, right, bottom), factor)
         source = Image.new("RGB", scanned.size, self._background)
         # Sub-pixel placement leaves edges partly transparent; blending would draw a pale line.
         source.paste(scanned, mask=Image.fromarray(np.asarray(scanned)[..., 3] >= _OPAQUE))

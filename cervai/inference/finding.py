@@ -42,12 +42,16 @@ class Cell:
 
 @dataclass(frozen=True)
 class LearnedFinder:
-    """The network sees the model's pixels times `zoom`. Peaks from `threshold` up are cells."""
+    """The network sees the model's pixels times `zoom`. Peaks from `threshold` up are cells.
+
+    Before format 4, finders learned from fields whose glass was not `levelled`.
+    """
 
     network: Any
     zoom: float
     turns: int
     threshold: float
+    levelled: bool = False
     grades_squares: ClassVar[bool] = True
 
     def tiles(self, scan: Scan, scale: float, side: int = TILE) -> list[Tile]:
@@ -56,8 +60,10 @@ class LearnedFinder:
 
     def find(self, scan: Scan, scale: float, tile: Tile) -> list[Cell]:
         size = scan.scaled_size(scale := scale * self.zoom)
-        if scan.is_blank(*tile.window, scale=scale):
+        scan = scan.levelled() if self.levelled else scan
+        if not (occupied := scan.occupied(*tile.window, scale=scale)):
             return []
+        tile = _trimmed(tile, occupied)
         # Windows are aligned alike, and end with the image or beyond the network's sight.
         right, bottom, *bounds = (n + -n % ALIGNMENT for n in (*tile[2:], *size))
         left, top, width, height = Tile(*tile[:2], right, bottom).widened(MARGIN, *bounds).window
@@ -79,6 +85,13 @@ class LearnedFinder:
         flips = [(), (2, 3), (2,), (3,)][: self.turns]
         maps = [self.network(inputs.flip(axes)).flip(axes).sigmoid() for axes in flips]
         return finite(torch.cat(maps).mean(dim=0), "finder").cpu()
+
+
+def _trimmed(tile: Tile, occupied: Tile) -> Tile:
+    """Without the glass along its sides. It still starts at a multiple of `ALIGNMENT`."""
+    start = np.maximum(tile[:2], (np.array(occupied[:2]) // ALIGNMENT - 1) * ALIGNMENT)
+    stop = np.minimum(tile[2:], np.array(occupied[2:]) + ALIGNMENT)
+    return Tile(*start.tolist(), *stop.tolist())
 
 
 def _peaks(heat: Tensor, threshold: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

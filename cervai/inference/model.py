@@ -13,6 +13,7 @@ import pandas as pd
 import torch
 from PIL import Image
 from pydantic import BaseModel, Field
+from torch import Tensor
 
 from cervai import hardware
 from cervai.console import say
@@ -32,6 +33,7 @@ from cervai.inference.framing import classifier_input
 from cervai.inference.masking import Masker, in_batches
 from cervai.inference.optics import Optics
 from cervai.inference.outlining import Outliner
+from cervai.inference.ruler import Ruler
 from cervai.inference.samples import SampleReader
 from cervai.inference.slide_model import SlideGrader
 from cervai.models.classifier import majority_vote
@@ -56,7 +58,11 @@ class ModelInfo(BaseModel, frozen=True):
     view: View = "image"
     crop: int | None = None
     turns: int = Field(default=1, ge=1, le=4)
+    turn_from: float = 0  # Below this p_abnormal, the first look is the only one.
     averaged: bool = False
+    levelled: bool = False  # Squares are cut from fields whose glass is levelled.
+    faint: float = 1  # The share of the finder's threshold that a surely abnormal cell needs.
+    ruler: Ruler | None = None
     microns: float | None = None
     lesions: Literal["morphology", "learned"] | None = None
     weak: bool = False
@@ -163,10 +169,14 @@ class Model:
             inputs = inputs_from([images])
         else:
             inputs = inputs_from(images)
-        reader = SampleReader(inputs, self.info.crop, Optics(microns, self.info.microns))
+        reader = self.reader(inputs, microns)
         yield self.suited_to(inputs), reader
         for failure in (*left_out, *reader.failures):
             warnings.warn(str(failure), stacklevel=4)
+
+    def reader(self, inputs: Sequence[Input], microns: float | None) -> SampleReader:
+        info = self.info
+        return SampleReader(inputs, info.crop, Optics(microns, info.microns), info.levelled)
 
     def tabulate(self, results: Iterable[Prediction], reader: SampleReader) -> pd.DataFrame:
         """The rows of `predictions.csv`, under their inputs' places."""
@@ -237,13 +247,24 @@ class Model:
         opinions, features = [], []
         for member in self.classifiers:
             inputs = classifier_input(views, member)
-            turned = [member.outputs(inputs.rot90(k, (2, 3))) for k in range(self.info.turns)]
-            logits = finite(torch.stack([logits for logits, _ in turned]), "classifier")
-            opinions.append(logits.softmax(dim=2).mean(dim=0))
-            features.append(finite(turned[0][1], "classifier"))
+            logits, pooled = member.outputs(inputs)
+            opinions.append(self._with_turns(member, inputs, finite(logits, "classifier")))
+            features.append(finite(pooled, "classifier"))
         stacked = torch.stack(opinions)
         joint = stacked.mean(dim=0) if self.info.averaged else majority_vote(stacked)
         return joint.cpu().numpy().astype(float), features[0].cpu().numpy()
+
+    def _with_turns(self, member: Any, inputs: Tensor, logits: Tensor) -> Tensor:
+        """The mean over quarter turns. Plainly normal images keep their first answer."""
+        opinion, info = logits.softmax(dim=1), self.info
+        rows = torch.arange(len(opinion))
+        if info.turn_from and info.abnormal:
+            rows = rows[opinion.cpu()[:, info.is_abnormal].sum(dim=1) >= info.turn_from]
+        if info.turns > 1 and len(rows):
+            turned = [member.outputs(inputs[rows].rot90(k, (2, 3))) for k in range(1, info.turns)]
+            looks = finite(torch.stack([logits[rows], *(each for each, _ in turned)]), "classifier")
+            opinion[rows] = looks.softmax(dim=2).mean(dim=0)
+        return opinion
 
     def lesion_map(self, image: np.ndarray, called_abnormal: bool) -> np.ndarray:
         if not called_abnormal:

@@ -1,9 +1,10 @@
 """Reading what a model is to predict on, at the model's magnification."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from cervai.data.left_out import LeftOut
 from cervai.data.options import DataOptions
 from cervai.errors import InputError
 from cervai.imaging.geometry import crop_around, rescaled, resized_to
+from cervai.imaging.glass import levelled
 from cervai.imaging.reading import Picture, as_rgb, read_picture
 from cervai.imaging.views import filled_outside
 from cervai.inference.optics import Optics
@@ -45,6 +47,7 @@ class SampleReader:
     inputs: Sequence[Input]
     crop: int | None
     optics: Optics
+    levelled: bool = False
     places: list[int] = field(default_factory=list)
     scales: list[float] = field(default_factory=list)
     failures: list[LeftOut] = field(default_factory=list)
@@ -65,13 +68,13 @@ class SampleReader:
         return table.loc[list(places)]
 
     def __iter__(self) -> Iterator[Sample]:
-        picture_of = lru_cache(maxsize=1)(_read_aloud)
+        picture_of = lru_cache(maxsize=1)(self._picture)
         for place, each in enumerate(self.inputs):
             try:
-                if isinstance(each.source, str):
-                    sample = self._sample(each, picture_of(each.name, each.source))
-                else:
-                    sample = self._sample(each, Picture(as_rgb(each.source)))
+                # A ready-made crop may show no glass, so only fields are levelled.
+                level = self.levelled and each.point is not None
+                read: Any = picture_of if isinstance(each.source, str) else self._picture
+                sample = self._sample(each, read(each.name, each.source, level))
             except InputError as error:
                 point = "at {}, {}: ".format(*each.point) if each.point else ""
                 self.failures.append(LeftOut(each.name, f"{point}{error}"))
@@ -79,6 +82,12 @@ class SampleReader:
                 self.places.append(place)
                 self.scales.append(len(sample.pixels) / sample.shape[0])
                 yield sample
+
+    def _picture(self, name: str, source: Any, level: bool) -> Picture:
+        picture = read_picture(Path(source)) if isinstance(source, str) else Picture(as_rgb(source))
+        for note in picture.notes:
+            say(f"{name}: {note}")
+        return replace(picture, pixels=levelled(picture.pixels)) if level else picture
 
     def _sample(self, source: Input, picture: Picture) -> Sample:
         scale, image = self._scale(picture.microns), picture.pixels
@@ -100,13 +109,6 @@ class SampleReader:
             )
             self._said_unknown = True
         return 1
-
-
-def _read_aloud(name: str, path: str) -> Picture:
-    picture = read_picture(Path(path))
-    for note in picture.notes:
-        say(f"{name}: {note}")
-    return picture
 
 
 def require_one_cell(width: int, height: int, crop: int | None, scale: float = 1) -> None:

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import timm
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -50,7 +51,14 @@ class FinderNetwork(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """Logits. The images' sides are multiples of 16."""
+        return self._logits(self.encoder(self.normalise(images)))
+
+    def outputs(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """With the mean of each of the encoder's maps, from which magnification is estimated."""
         levels = self.encoder(self.normalise(images))
+        return self._logits(levels), torch.cat([level.mean(dim=(2, 3)) for level in levels], dim=1)
+
+    def _logits(self, levels: list[Tensor]) -> Tensor:
         *finer, maps = (
             lateral(level) for lateral, level in zip(self.laterals, levels, strict=True)
         )

@@ -139,7 +139,7 @@ class Pipeline:
         """Not yet calibrated."""
         known = {"variant": self.name, "trained_on": data.describe()}
         classifier = self.settings.classifier
-        ways = {"turns": classifier.turns, "averaged": classifier.ensemble == "mean"}
+        ways = classifier.picked("turns", "turn_from") | {"averaged": classifier.ensemble == "mean"}
         described = ModelInfo.of(data.cohort.table, **known | ways | info)
         return Model(described, classifiers, Calibration(described.is_abnormal))
 

@@ -31,7 +31,9 @@ def train_finder(
             "The finder needs training and validation fields in which every cell is marked or "
             "confirmed. Finish more fields, or use --finder.method thresholds."
         )
-    finder = LearnedFinder(stages.find(rows, sparse), settings.zoom, settings.turns, FAINTEST)
+    finder = LearnedFinder(
+        stages.find(rows, sparse), settings.zoom, settings.turns, FAINTEST, levelled=True
+    )
     return with_threshold(finder, rows.val, settings.radius, sparse)
 
 

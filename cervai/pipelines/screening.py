@@ -13,6 +13,7 @@ from cervai.data.table import SampleTable
 from cervai.errors import InputError
 from cervai.evaluation.screening import (
     SPARSE,
+    chain_curve,
     is_sparse,
     match_cells,
     score_cells,
@@ -28,6 +29,7 @@ from cervai.pipelines.calibrating import calibrated
 from cervai.pipelines.fields import UNCHECKED, FieldsPipeline
 from cervai.pipelines.finders import patches
 from cervai.pipelines.further_data import saved_outliner
+from cervai.pipelines.rulers import fit_ruler
 from cervai.pipelines.run_data import Cohort, RunData
 from cervai.pipelines.seen import Seen
 from cervai.pipelines.stages import Stages
@@ -94,13 +96,17 @@ class ScreeningPipeline(FieldsPipeline):
             crop = self.settings.data.crop
             train, val = (patches(t, settings, self.store, crop) for t in (rows.train, rows.val))
             rows = replace(rows, train=train, val=val)
+        elif rows.crop:
+            rows = rows.levelled()
         model = self.model(
             data,
             stages.classify(rows),
             crop=rows.crop,
             validation=validation,
             weak="x" not in table.rows,
-            **settings.picked("radius", "patches"),
+            levelled=rows.train.levelled,
+            ruler=fit_ruler(finder, rows, stages.seed),
+            **settings.picked("radius", "faint", "patches"),
         )
         model = calibrated(replace(model, finder=finder), rows, self.settings.sensitivity)
         outliner = data.saved_outliner.outliner if data.saved_outliner else None
@@ -115,6 +121,15 @@ class ScreeningPipeline(FieldsPipeline):
 
     def methods(self, metrics: Mapping[str, Any]) -> list[str]:
         sentences = super().methods(metrics)
+        if (
+            (faint := self.settings.finder.faint) < 1
+            and self.settings.finder.method != "thresholds"
+            and not metrics["weak"]
+        ):
+            sentences += [
+                "Glass was levelled in each field. A peak under the finder's threshold was kept "
+                f"if it reached that threshold times {faint:g} to the power of its p_abnormal."
+            ]
         if saved := metrics["saved_outliner"]:
             sentences += [f"Found cells were outlined by a saved segmenter, of a run on {saved}."]
         return sentences + [UNCHECKED] * metrics["saved_outliner_unchecked"]
@@ -123,7 +138,7 @@ class ScreeningPipeline(FieldsPipeline):
         if model.finder and not model.finder.grades_squares:
             crop = model.info.crop or self.settings.data.crop
             return patches(table, self.settings.finder, self.store, crop)
-        return table
+        return replace(table, levelled=model.info.levelled)
 
     def tables(self, model: Model, table: SampleTable, examples: Examples, sparse: bool) -> Tables:
         graded = self.graded(model, table)
@@ -168,5 +183,10 @@ class ScreeningPipeline(FieldsPipeline):
         found = score_fields(tables["fields.csv"])
         if "finding.csv" in tables:
             found = score_cells(tables["finding.csv"], table.abnormal or ()) | found
-        labels = {"weak": "x" not in table.rows, SPARSE: is_sparse(tables["fields.csv"])}
+        labels: dict[str, Any] = {
+            "weak": "x" not in table.rows,
+            SPARSE: is_sparse(tables["fields.csv"]),
+        }
+        if "finding.csv" in tables:
+            labels["chain_curve"] = chain_curve(tables["finding.csv"], table.abnormal or ())
         return scores | {"screening": found} | labels

@@ -69,6 +69,11 @@ class TrainVal:
         """The side of the squares, if every sample is one."""
         return self.train.crop if all(other.train.crop for other in self.others) else None
 
+    def levelled(self) -> "TrainVal":
+        train, val = (replace(table, levelled=True) for table in (self.train, self.val))
+        others = tuple(each.levelled() for each in self.others)
+        return replace(self, train=train, val=val, others=others)
+
 
 @dataclass(frozen=True)
 class Segmentation:
@@ -233,7 +238,9 @@ class Stages:
             return cache_tiles(self.store, table, zoom, settings.size, sparse)
 
         datasets = [(tiles(s.train, s.sparse), tiles(s.val, s.sparse)) for s in sources]
-        recipe = settings.recipe(exclude={"method", "model", "marks", "turns", "radius", "patches"})
+        recipe = settings.recipe(
+            exclude={"method", "model", "marks", "turns", "radius", "faint", "patches"}
+        )
 
         def task() -> Any:
             made = finding_task(settings)
@@ -250,7 +257,9 @@ class Stages:
         for settings, backbones in zip(self.members, self.settings.classifier.members, strict=True):
             assert settings.size
             network: Any = classifier_network(_untrained(settings), len(rows.classes), backbones)
-            recipe = settings.recipe(exclude={"turns", "measurements", "crop_size", "weights"})
+            recipe = settings.recipe(
+                exclude={"turns", "turn_from", "measurements", "crop_size", "weights"}
+            )
             # The members of a vote and of a mean are trained alike.
             recipe |= {"backbones": backbones, "ensemble": settings.ensemble == "concat"}
             view = _preprocessed(network.spec, renderer)

@@ -14,6 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import roc_curve
 
 from cervai.evaluation.classification import Scores, confidence_bins
+from cervai.evaluation.decision import ABNORMAL_FROM
 from cervai.files import write_text
 from cervai.reporting.examples import data_url
 from cervai.reporting.wording import HEADLINE, METRICS, all_scores, with_interval
@@ -82,6 +83,20 @@ def roc(scores: Scores, estimates: Mapping[str, Any], figure: Figure) -> None:
     }
     if drawn:
         axes.legend(drawn.values(), drawn.keys(), loc="lower right", frameon=False)
+
+
+def chain(curve: Mapping[str, Sequence[float]], figure: Figure) -> None:
+    """It ends below 1, at the share of abnormal cells that are found at all."""
+    axes = _unit_square(
+        figure, xlabel="1 − specificity", ylabel="Sensitivity", title="Finding and grading"
+    )
+    points = pd.DataFrame(curve).set_index("threshold")
+    alarms, caught = 1 - points["specificity"], points["sensitivity"]
+    axes.plot(alarms, caught, color=BLUE)
+    axes.axhline(caught[0], color=GREY, linestyle="--", label="Abnormal cells found")
+    label = f"Default, p_abnormal ≥ {ABNORMAL_FROM}"
+    axes.plot(alarms[ABNORMAL_FROM], caught[ABNORMAL_FROM], "o", color=ORANGE, label=label)
+    axes.legend(loc="lower right", frameon=False)
 
 
 def reliability(scores: Scores, figure: Figure) -> None:

@@ -53,6 +53,8 @@ def write_scores_page(
         drawings["confusion"] = partial(figures.confusion, metrics["classes"], np.array(counts))
         drawings["roc"] = partial(figures.roc, scores, metrics["classification"])
         drawings["reliability"] = partial(figures.reliability, scores)
+    if curve := metrics.get("chain_curve"):
+        drawings["chain"] = partial(figures.chain, curve)
     if stages:
         drawings["learning"] = partial(figures.learning_curves, stages)
     gans = [stage for stage in stages if stage["stage"] == "generate"]

@@ -79,6 +79,7 @@ METRICS = {
     "abnormal_found": "Abnormal cells found",
     "chain_sensitivity": "Whole chain, sensitivity",
     "chain_specificity": "Whole chain, specificity",
+    "chain_sensitivity_at_90": "Whole chain, sensitivity at 90% specificity",
     "chain_precision": "Whole chain, precision",
     "field_auroc": "AUROC of whole fields",
     "hcdi": "HCDI (healthy images recalled)",

@@ -7,9 +7,9 @@ from torch.nn import functional
 
 from cervai.data.loading.datamodules import AnyDataModule, TileDataModule
 from cervai.data.loading.datasets import Batch
-from cervai.data.loading.tiles import UNKNOWN
+from cervai.data.loading.tiles import FOOT, UNKNOWN
 from cervai.errors import InputError
-from cervai.tasks.base import OBJECTS, Loss, Metrics, SupervisedTask
+from cervai.tasks.base import OBJECTS, Loss, Metrics, Scores, SupervisedTask
 from cervai.tasks.losses import HeatmapBCE
 from cervai.tasks.optimizers import OptimizerMaker, Schedule
 
@@ -19,7 +19,8 @@ SURELY_EMPTY = -30.0
 class FindingTask(SupervisedTask):
     """Trains the cell finder, on tiles whose mask is a bump of 0 to 255 on each mark.
 
-    With `sparse` set, places whose mask is `UNKNOWN` are left out of the loss.
+    With `sparse` set, places whose mask is `UNKNOWN` are left out of the loss. Abnormal
+    cells count `abnormal_weight` times.
 
     Args:
         network: Maps batch × 3 × height × width, from 0 to 1, to one map of logits, of any size.
@@ -30,6 +31,7 @@ class FindingTask(SupervisedTask):
 
     named_losses: ClassVar = {"bce": HeatmapBCE}
     sparse = False
+    abnormal_weight = 1.0
 
     def __init__(
         self,
@@ -59,6 +61,17 @@ class FindingTask(SupervisedTask):
             return bumps
         unknown = functional.adaptive_max_pool2d((mask == UNKNOWN).float(), (height, width))
         return bumps.masked_fill(unknown > 0, -1)
+
+    def losses(self, batch: Batch) -> Scores:
+        logits = self.logits(batch)
+        loss = self.loss_of(logits, targets := self.targets(batch, logits))
+        if self.abnormal_weight == 1:
+            return {"loss": loss}
+        mask = batch["mask"][:, None]
+        abnormal = ((mask > FOOT) & (mask % 2 == 1)).float()
+        others = functional.adaptive_max_pool2d(abnormal, logits.shape[2:]) == 0
+        again = self.loss_of(logits, targets.masked_fill(others, -1))
+        return {"loss": loss + (self.abnormal_weight - 1) * again}
 
     def loss_of(self, logits: Tensor, targets: Tensor) -> Tensor:
         # The right answer is put in the network's place, so that any loss passes over those.

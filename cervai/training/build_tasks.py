@@ -73,6 +73,7 @@ def segmentation_task(
 
 def finding_task(settings: FinderSettings) -> FindingTask:
     task = FindingTask(finder_network(settings), _loss(settings.loss), **_optimising(settings))
+    task.abnormal_weight = settings.abnormal_weight
     monitored(task, settings)
     return task
 

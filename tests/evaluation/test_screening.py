@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from cervai.evaluation import cervigrams
-from cervai.evaluation.screening import best_threshold, match_cells, score_cells
+from cervai.evaluation.screening import best_threshold, chain_curve, match_cells, score_cells
 
 
 def test_the_chain_counts_misses_and_false_finds():
@@ -28,6 +28,7 @@ def test_the_chain_counts_misses_and_false_finds():
             "chain_sensitivity": 1 / 3,
             "chain_specificity": 1,
             "chain_precision": 1 / 3,
+            "chain_sensitivity_at_90": 1 / 3,
         }
     )
     nothing = score_cells(match_cells(marks, cells[:0], 15).assign(group="a"), ["HSIL"])
@@ -35,6 +36,21 @@ def test_the_chain_counts_misses_and_false_finds():
         0,
         None,
     )
+
+
+def test_the_chains_curve_never_catches_a_cell_that_was_not_found():
+    normal = [np.nan, *np.linspace(0.05, 0.85, 9)]  # The second highest is 0.75.
+    rows = pd.DataFrame(
+        {
+            "label": ["NILM"] * 10 + ["HSIL"] * 4 + [None],
+            "p_abnormal": [*normal, np.nan, 0.7, 0.8, 0.95, 0.99],
+            "group": "a",
+        }
+    )
+    rows["found_x"] = rows["p_abnormal"]
+    assert score_cells(rows, ["HSIL"])["chain_sensitivity_at_90"]["value"] == 2 / 4
+    curve = pd.DataFrame(chain_curve(rows, ["HSIL"])).set_index("threshold")
+    assert curve.loc[[0, 0.5, 0.9]].to_numpy().tolist() == [[0.75, 0.1], [0.75, 0.6], [0.25, 1]]
 
 
 def test_the_finders_threshold_has_the_best_f1():

@@ -71,7 +71,7 @@ def _screen(job: Job, task: Task) -> None:
         raise _ChangedError
     work.mkdir(parents=True, exist_ok=True)
     with open_scan(job.root / image.file, image.scene) as scan:
-        held = _stored(job, image, scan, task.scale)
+        held = _stored(job, image, scan, task.scale.of(job, scan))
         remove(work)
         if len(task.slide.images) == 1:  # While its pixels are at hand for the page.
             grade_slide(job, task.slide, [], held)

@@ -114,6 +114,7 @@ def _scenes(root: Path, file: str, found: Arrivals) -> list[Image] | LeftOut:
                     scene=number,
                     parts=found.parts.get(file, [file]),
                     stamp=found.stamps[file],
+                    size=scene.size,
                     is_slide=scene.is_slide,
                     microns=scene.microns,
                 )

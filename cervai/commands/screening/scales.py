@@ -1,10 +1,16 @@
 """The scale at which each image is screened."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cervai.commands.screening.job import Job
+from cervai.console import say
 from cervai.errors import InputError
+from cervai.files import read_json, write_json
+from cervai.imaging.slides import Scan
+from cervai.inference.scale_estimates import SAMPLE, batch_scale, own_scale
+from cervai.store import key_of
 
 
 @dataclass(frozen=True)
@@ -16,6 +22,7 @@ class Image:
     scene: int
     parts: list[str]
     stamp: list[int]
+    size: tuple[int, int]
     is_slide: bool
     microns: float | None
 
@@ -26,16 +33,58 @@ class Scale:
 
     factor: float
     microns: float | None
-    note: str = ""
+    estimated: bool = False
+
+    @property
+    def note(self) -> str:
+        if not self.estimated or self.factor == 1:
+            return ""
+        return (
+            f"By an estimate from its pixels, it was brought to {self.factor:.3g} times its size."
+        )
+
+    def of(self, job: Job, scan: Scan) -> "Scale":
+        """An estimate for a batch may not hold for one of its images."""
+        if not self.estimated or self.microns:
+            return self
+        return replace(self, factor=own_scale(job.model, scan, self.factor))
 
 
 def scales_of(job: Job, images: Sequence[Image]) -> dict[str, Scale | InputError]:
     """For all the images that are still to screen, by name. An error stops only its own."""
     scales: dict[str, Scale | InputError] = {}
+    batches = defaultdict(list)
     for image in images:
+        microns = job.optics.given or image.microns
+        if job.model.info.ruler and not (microns and job.optics.trained):
+            batches[microns or image.size].append(image)
+            continue
         try:
-            factor = job.optics.scale(image.microns, image.is_slide)
-            scales[image.name] = Scale(factor, job.optics.given or image.microns)
+            scales[image.name] = Scale(job.optics.scale(image.microns, image.is_slide), microns)
         except InputError as error:
             scales[image.name] = error
+    for optics, batch in batches.items():
+        scales |= dict.fromkeys((image.name for image in batch), _estimate(job, optics, batch))
     return scales
+
+
+def _estimate(job: Job, optics: object, batch: list[Image]) -> Scale | InputError:
+    """One from enough images is kept, so that every process and every night uses the same."""
+    kept, microns = (
+        job.results.store / "scales" / key_of(optics),
+        job.optics.given or batch[0].microns,
+    )
+    if kept.exists():
+        return Scale(read_json(kept)["factor"], microns, estimated=True)
+    try:
+        factor = batch_scale(job.model, [(job.root / each.file, each.scene) for each in batch])
+    except InputError as error:
+        flags = ["--microns"] * (not microns) + ["--model-microns"] * (not job.optics.trained)
+        return InputError(f"{error} Give the microns per pixel with {' and '.join(flags)}.")
+    if factor != 1:
+        which = batch[0].name + f" and {len(batch) - 1:,} like it" * (len(batch) > 1)
+        say(f"{which}: brought to {factor:.3g} times their size, by an estimate from the pixels.")
+    if len(batch) >= SAMPLE:
+        job.claim_folder()
+        write_json(kept, {"factor": factor})
+    return Scale(factor, microns, estimated=True)

@@ -97,7 +97,7 @@ def content_key(table: SampleTable, masks: bool = False) -> str:
     columns = ["digest", "label", *table.identity[1:], *table.rows.filter(["side"])]
     columns += ["mask_digest"] * masks
     parts = [table.rows[columns].to_numpy().tolist(), table.crop, masks and table.legend]
-    return key_of(parts + [table.scale] * (table.scale != 1))
+    return key_of(parts + [table.scale] * (table.scale != 1) + ["levelled"] * table.levelled)
 
 
 @dataclass(frozen=True)

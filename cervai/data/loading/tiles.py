@@ -41,6 +41,12 @@ def sparse_bumps(pixels: np.ndarray, points: np.ndarray, smallest: float) -> np.
     return drawn
 
 
+def with_abnormal(mask: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Above `FOOT`, the bumps on these points get odd heights, and all others even ones."""
+    theirs = bumps(points, *mask.shape[::-1]) >= mask
+    return np.where(mask > FOOT, (mask & 0xFE) | theirs, mask)
+
+
 def cache_tiles(
     store: Store, table: SampleTable, scale: float, side: int, sparse: bool = False
 ) -> ArrayCache:
@@ -57,13 +63,14 @@ def cache_tiles(
             with open_scan(table.root / str(name)) as scan:
                 width, height = scan.scaled_size(scale)
                 points = (marks[["x", "y"]].to_numpy(float) + 0.5) * scale - 0.5
-                pixels = scan.read(0, 0, width, height, scale)
+                pixels = scan.levelled().read(0, 0, width, height, scale)
                 mask = (
                     sparse_bumps(pixels, points, smallest)
                     if sparse
                     else bumps(points, width, height)
                 )
-                field = np.dstack([pixels, mask])
+                sick = marks["label"].isin(table.abnormal or ()).to_numpy()
+                field = np.dstack([pixels, with_abnormal(mask, points[sick])])
                 padding = (0, max(0, side - height)), (0, max(0, side - width)), (0, 0)
                 field = np.pad(field, padding, "symmetric")
                 for x, y in corners(*scan.size):
@@ -71,7 +78,7 @@ def cache_tiles(
                     yield {"image": tile[..., :3], "mask": tile[..., 3]}
 
     count = sum(len(corners(*marks[["width", "height"]].iloc[0])) for _, marks in fields)
-    inputs = [content_key(table), scale, side, "masks", *["sparse"] * sparse]
+    inputs = [content_key(table), scale, side, "levelled", table.abnormal, *["sparse"] * sparse]
     return ArrayCache.open(
         store.obtain("tiles", inputs, lambda work: write_samples(work, tiles(), count))
     )

@@ -1,0 +1,89 @@
+"""The scale of images that state none: that of their batch, unless one clearly differs."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cervai import hardware
+from cervai.errors import InputError
+from cervai.imaging.slides import Scan, open_scan
+from cervai.inference.finding import LearnedFinder
+from cervai.inference.model import Model
+from cervai.inference.ruler import STEP, Ruler, by_texture, nucleus_sizes, stained_places
+
+SAMPLE, FEWEST_NUCLEI = 12, 3
+APART = 0.75  # In octaves. Two estimates that differ by more are not of one magnification.
+Source = tuple[Path, int]  # A file, and one of its scenes.
+
+
+def _parts(model: Model) -> tuple[LearnedFinder, Ruler]:
+    assert isinstance(model.finder, LearnedFinder), "only a learned finder gets a ruler"
+    assert model.info.ruler
+    return model.finder, model.info.ruler
+
+
+def _measured(measure: Callable[[Scan], Any], sources: Sequence[Source]) -> dict[Source, Any]:
+    """Of those that show more than glass. One that cannot be read is reported in its turn."""
+
+    def read(source: Source) -> Any:
+        with suppress(InputError), open_scan(*source) as scan:
+            return measure(scan) if len(stained_places(scan, 1)) else None
+        return None
+
+    pairs = zip(sources, hardware.side_by_side(read, sources), strict=True)
+    return {source: value for source, value in pairs if value is not None}
+
+
+def _is_models_own(texture: float, images: int) -> bool:
+    """Nuclei have no say in this, since large ones may be the disease."""
+    return abs(texture) < 0.15 + 0.3 / math.sqrt(images)
+
+
+def _confirmed(texture: float, nuclei: np.ndarray) -> float:
+    """Of the two estimates, the one that enlarges more: a shrunken nucleus looks normal."""
+    # Disease can make nuclei much larger than the texture suggests, but not smaller.
+    if len(nuclei) < FEWEST_NUCLEI or not -2 * APART <= np.median(nuclei) - texture <= APART:
+        raise InputError(
+            f"its magnification is not known. It seems to be {2**-texture:.2g} times the model's, "
+            "but its nuclei do not confirm that."
+        )
+    return 2 ** (STEP * round(max(texture, float(np.median(nuclei))) / STEP))
+
+
+def batch_scale(model: Model, sources: Sequence[Source]) -> float:
+    """For images that are taken to share their optics, from an even sample of them.
+
+    Raises an `InputError` if it is unsure. Empty glass has no scale, and is taken as it is.
+    """
+    finder, ruler = _parts(model)
+    places = np.linspace(0, len(sources) - 1, min(SAMPLE, len(sources))).astype(int)
+    textures = _measured(lambda scan: by_texture(finder, ruler, scan), [sources[i] for i in places])
+    if not textures:
+        return 1
+    if not (settled := sorted(value for value in textures.values() if not math.isnan(value))):
+        raise InputError("its magnification is not known, and cannot be estimated.")
+    # A batch may mix objectives. That of the middle image counts.
+    middle = settled[len(settled) // 2]
+    alike = {source: value for source, value in textures.items() if abs(value - middle) < APART}
+    if _is_models_own(texture := float(np.median(list(alike.values()))), len(alike)):
+        return 1
+    sizes = _measured(lambda scan: nucleus_sizes(finder, scan, texture), list(alike))
+    return _confirmed(texture, ruler.nucleus - np.concatenate([[], *sizes.values()]))
+
+
+def own_scale(model: Model, scan: Scan, of_batch: float) -> float:
+    """The batch's, unless both the image's texture and its nuclei show another."""
+    (finder, ruler), start = _parts(model), math.log2(of_batch)
+    if abs(by_texture(finder, ruler, scan, start, APART) - start) >= APART:
+        texture = by_texture(finder, ruler, scan)
+        if abs(texture - start) > APART / 2:
+            nuclei = ruler.nucleus - nucleus_sizes(finder, scan, texture)
+            with suppress(InputError):
+                scale = _confirmed(texture, nuclei)
+                if abs(np.median(nuclei) - start) > APART / 2:
+                    return 1 if _is_models_own(texture, 1) else scale
+    return of_batch
