@@ -86,8 +86,8 @@ slides:
   members: 5
   width: 16
   dilution: 30
-  learning_rate: 1.0e-4
+  learning_rate: 1.0e-3
   weight_decay: 0.05
   batch_size: 16
-  epochs: 12
+  epochs: 40
   step_budget: 3000

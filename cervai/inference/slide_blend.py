@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 from pydantic import BaseModel, Field
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
@@ -14,7 +15,6 @@ from cervai.inference.cell_table import CellTable
 # Quantiles and means, and no counts, so that none rises with a slide's size.
 CELL_QUANTILES = (0.9, 0.99, 0.999)
 PENALTY = 4.0  # A normal prior of spread 0.5, on the weight of a standardised value.
-OFFSET_SPREAD = 10.0  # Times that.
 _FLOOR = 1e-4
 
 
@@ -33,11 +33,11 @@ def cell_summary(cells: Sequence[CellTable], classes: Sequence[str]) -> np.ndarr
     return np.log((shares + _FLOOR) / (1 - shares + _FLOOR))
 
 
-def even_weights(labels: np.ndarray, abnormal: np.ndarray) -> np.ndarray:
-    """With a mean of 1. Normal and abnormal weigh alike, and so do the classes of each side."""
-    counts = np.bincount(labels, minlength=len(abnormal))
-    on_its_side = np.bincount(abnormal[counts > 0], minlength=2)[abnormal.astype(int)]
-    weights = 1 / (counts * on_its_side)[labels]
+def even_weights(strata: np.ndarray, sick: np.ndarray) -> np.ndarray:
+    """With a mean of 1. Normal and abnormal weigh alike, and so do the strata of each side."""
+    slides = pd.DataFrame({"sick": sick, "stratum": strata})
+    alike = slides.groupby(["sick", "stratum"]).transform("size")
+    weights = 1 / (alike * slides.groupby("sick")["stratum"].transform("nunique")).to_numpy()
     return weights / weights.mean()
 
 
@@ -60,31 +60,32 @@ class Blend(BaseModel, frozen=True, allow_inf_nan=False):
     ) -> "Blend":
         """The `logits` of each slide must come from a network that did not learn from it.
 
-        Normal and abnormal weigh alike, so that a rare lesion is not explained away.
+        Normal and abnormal weigh alike, so that a rare lesion is not explained away. All abnormal
+        classes share one offset: with few slides, their own would only follow the folds' accidents.
         """
         (count, classes), known = logits.shape, np.ma.masked_invalid(values)
         means, spreads = known.mean(axis=0).filled(0), known.std(axis=0).filled(0) + 1e-6
-        inputs = np.c_[np.full(count, OFFSET_SPREAD), np.nan_to_num((values - means) / spreads)]
+        inputs = np.nan_to_num((values - means) / spreads)
         # Platt's soft targets: a few slides without a mistake are no proof of certainty.
         targets = (count * np.eye(classes)[labels] + 1) / (count + classes)
-        shares = even_weights(abnormal[labels].astype(int), np.array([False, True]))[:, None]
+        shares = even_weights(np.zeros(count), abnormal[labels])[:, None]
 
         def loss(trial: np.ndarray) -> tuple[float, np.ndarray]:
-            weights = trial[1:].reshape(-1, classes)
-            logs = log_softmax(trial[0] * logits + inputs @ weights, axis=1)
+            (scale, offset), weights = trial[:2], trial[2:].reshape(-1, classes)
+            logs = log_softmax(scale * logits + offset * abnormal + inputs @ weights, axis=1)
             errors = shares * (np.exp(logs) - targets)
-            slopes = np.append((errors * logits).sum(), inputs.T @ errors + PENALTY * weights)
-            return PENALTY * (weights**2).sum() / 2 - (shares * targets * logs).sum(), slopes
+            slopes = [(errors * logits).sum(), (errors * abnormal).sum()]
+            value = PENALTY * (weights**2).sum() / 2 - (shares * targets * logs).sum()
+            return value, np.append(slopes, inputs.T @ errors + PENALTY * weights)
 
-        free = inputs.shape[1] * classes
+        free = 1 + inputs.shape[1] * classes
         bounds = [(1 / TEMPERATURES[1], 1 / TEMPERATURES[0]), *[(None, None)] * free]
         best = minimize(loss, np.append(1, np.zeros(free)), jac=True, bounds=bounds).x
-        weights = best[1:].reshape(-1, classes)
         return cls(
             temperature=1 / best[0],
-            offsets=(OFFSET_SPREAD * weights[0]).tolist(),
+            offsets=(best[1] * abnormal).tolist(),
             means=means.tolist(),
-            weights=(weights[1:] / spreads[:, None]).tolist(),
+            weights=(best[2:].reshape(-1, classes) / spreads[:, None]).tolist(),
         )
 
     def probabilities(self, logits: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -44,10 +44,15 @@ class TileEncoder:
         grid.sort(key=lambda tile: (tile.top // REGION, tile.left // REGION))
         corners = [tile[:2] for tile in grid if not scan.is_blank(*tile.window, zoom)]
         pictures = (scan.read(left, top, size, size, zoom) for left, top in corners)
-        parts = list(map(self._embedded, in_batches(pictures)))
+        # One array: many small ones, kept among the network's large ones, would fragment memory.
+        embeddings, done = np.empty((0, 0), np.float16), 0
+        for part in map(self._embedded, in_batches(pictures)):
+            if not done:
+                embeddings = np.empty((len(corners), part.shape[1]), np.float16)
+            embeddings[done : done + len(part)] = part
+            done += len(part)
         centres = (np.reshape(corners, (-1, 2)) + size / 2) / zoom
         rows = pd.DataFrame(centres.round().astype(int), columns=["x", "y"])
-        embeddings = np.concatenate(parts) if parts else np.empty((0, 0), np.float16)
         return CellTable(rows.assign(side=max(1, round(size / zoom))), embeddings)
 
     @hardware.predicting()

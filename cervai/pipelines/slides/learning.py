@@ -12,6 +12,7 @@ import pandas as pd
 from sklearn.metrics import recall_score
 
 from cervai.data.clinical import ClinicalColumn
+from cervai.data.labels import severities
 from cervai.data.loading.bags import Bag, BagDataModule
 from cervai.data.table import SampleTable
 from cervai.errors import InputError
@@ -37,6 +38,7 @@ from cervai.pipelines.stages import Stages
 from cervai.training.attention_start import attention_start
 from cervai.training.build_tasks import slide_task
 
+HIGH_GRADE = 3  # ASC-H.
 FAMILIAR_TILES = 4096
 FAMILIAR_SHARE = 0.99  # Of the slides.
 
@@ -60,6 +62,13 @@ def inner_parts(slides: pd.DataFrame, count: int, seed: int) -> np.ndarray:
     return pd.Index(order).get_indexer(slides["group"]) % count
 
 
+def _strata(classes: list[str]) -> np.ndarray:
+    """Bethesda's grades are balanced as low and high, lest a few SCC weigh as much as all HSIL."""
+    if order := severities(classes):
+        return np.digitize([order[name] for name in classes], [1, HIGH_GRADE])
+    return np.arange(len(classes))
+
+
 def _bags(slides: Sequence[KnownSlide], table: SampleTable, stages: Stages) -> list[Bag]:
     rows = pd.DataFrame([(each.label, each.group) for each in slides], columns=["label", "group"])
     labels = pd.Index(table.classes).get_indexer(rows["label"])
@@ -67,7 +76,7 @@ def _bags(slides: Sequence[KnownSlide], table: SampleTable, stages: Stages) -> l
     if len(set(abnormal[labels])) < 2 or rows["group"].nunique() < 2:
         raise InputError(f"Fold {stages.fold} has too few slides that show more than glass.")
     parts = inner_parts(rows, stages.settings.slides.members, stages.seed)
-    weights = even_weights(labels, abnormal)
+    weights = even_weights(_strata(table.classes)[labels], abnormal[labels])
     return [
         Bag(slide.tiles, int(label), not abnormal[label], int(part), float(weight))
         for slide, label, part, weight in zip(slides, labels, parts, weights, strict=True)
