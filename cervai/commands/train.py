@@ -1,6 +1,7 @@
 """`cervai pipeline` and `cervai.train`: from a dataset to scored, saved models."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from cervai.pipelines import choose, kind_of
 from cervai.pipelines.base import Pipeline
 from cervai.pipelines.checks import try_networks
 from cervai.pipelines.preparation import prepare
+from cervai.pipelines.rounds import open_start
 from cervai.pipelines.run_folder import RunFolder
 from cervai.pipelines.runner import Runner
 from cervai.pipelines.variants import VARIANTS
@@ -135,15 +137,22 @@ def _run(
     asked: Collection[str],
 ) -> None:
     """One pipeline fills `out`. Several get a folder each, share their stages, and are compared."""
+    start = None
+    if init := pipelines[0].settings.init:
+        start = open_start(init, pipelines[0].trust, given, out)
+        pipelines = [replace(p, settings=start.describing(p.settings, asked)) for p in pipelines]
     first, several = pipelines[0], len(pipelines) > 1
     settings = first.settings
     _require_free(settings, out, first.store.root, several)
     tracking.require_ready(settings.wandb, len(pipelines))
     # Bad data must leave no folder behind, but the demo is drawn into it.
-    data = None if settings.data.demo else prepare(pipelines, _source(first, module, out), given)
+    prepared = partial(prepare, pipelines, given=given, start=start)
+    data = None if settings.data.demo else prepared(_source(first, module, out))
     with exclusive(out):
-        data = data or prepare(pipelines, _source(first, module, out), given)
-        members = [suited(settings.classifier, each, asked) for each in settings.classifier.members]
+        data = data or prepared(_source(first, module, out))
+        members = (start and start.members(settings.classifier, asked)) or [
+            suited(settings.classifier, each, asked) for each in settings.classifier.members
+        ]
         runners = [
             Runner(each, data, members, RunFolder(out / each.name if several else out))
             for each in pipelines

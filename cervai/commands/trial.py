@@ -26,7 +26,7 @@ from cervai.inference.scale_estimates import batch_scale
 from cervai.pipelines import kind_of
 from cervai.pipelines.base import Pipeline
 from cervai.pipelines.run_folder import RunFolder
-from cervai.pipelines.seen import Patients, find_seen
+from cervai.pipelines.seen import Patients, Seen, find_seen
 from cervai.pipelines.slides.scoring import SlideScoring
 from cervai.store import Store
 
@@ -47,6 +47,7 @@ class Trial:
     seen: pd.Series | None
     known: pd.Series
     namesakes: int
+    survey: Survey
 
     @property
     def by_slide(self) -> bool:
@@ -78,7 +79,7 @@ def _slide_scoring(model: Model, store: Path, sensitivity: float | None) -> Pipe
     return SlideScoring(model.info.variant, load_settings(overrides=given), Store(store))
 
 
-def _pipeline_of(model: Model, store: Path, marks: str) -> Pipeline:
+def pipeline_of(model: Model, store: Path, marks: str) -> Pipeline:
     """With the finder's settings of the model's run. Before format 4, only that run has them."""
     chosen = model.info.model_dump(include={"radius", "patches"}, exclude_none=True)
     states = (RunFolder(run).state() for run in model.folder.resolve().parents[:2])
@@ -90,7 +91,7 @@ def _pipeline_of(model: Model, store: Path, marks: str) -> Pipeline:
     return kind_of(name)(name, load_settings(overrides={"finder": chosen}), Store(store))
 
 
-def _matched(
+def matched(
     model: Model, table: SampleTable, options: DataOptions
 ) -> tuple[SampleTable, list[str]]:
     """The dataset under the classes that are scored: the model's, or else normal and abnormal."""
@@ -141,7 +142,7 @@ def _read(
     source = AnyDataModule(
         path, options=options.model_copy(update={"crop": info.crop or options.crop})
     )
-    table, classes = _matched(model, pipeline.read(source), options)
+    table, classes = matched(model, pipeline.read(source), options)
     if crop_given and not table.crop:
         raise InputError(f"data.crop does nothing, as {path} marks no points. Leave it out.")
     if not (masks := pipeline.reads_masks(table)):
@@ -211,13 +212,28 @@ def open_trial(
     if by_slide:
         pipeline = _slide_scoring(model, store, sensitivity)
     else:
-        pipeline = _pipeline_of(model, store, marks)
+        pipeline = pipeline_of(model, store, marks)
     found, report, classes = _read(pipeline, model, path, options)
     table = replace(_at_models_scale(found.table, model), scheme=tuple(classes))
-    rows, squares = table.rows, pipeline.graded(model, table).crop
+    squares = pipeline.graded(model, table).crop
     if not (squares or by_slide):
         _require_single_cells(table, model)
 
+    model = model.for_squares() if squares else model
+    return trial_of(pipeline, model, table, found, report, record, patients)
+
+
+def trial_of(
+    pipeline: Pipeline,
+    model: Model,
+    table: SampleTable,
+    found: Survey,
+    report: dict[str, Any],
+    record: Seen | None,
+    patients: Patients,
+) -> Trial:
+    """With the rows that the `record` of the model's run knows."""
+    rows = table.rows
     pictured = named = doubted = np.zeros(len(rows), bool)
     if record:
         pictured = record.pictures_in(found)
@@ -225,5 +241,5 @@ def open_trial(
         doubted = record.patients_in(found) & ~named & (patients is None)
     seen = rows["image"].isin(rows["image"][pictured]) if record else None
     known = rows["group"].isin(rows["group"][pictured | named])
-    model = model.for_squares() if squares else model
-    return Trial(pipeline, model, table, report, seen, known, rows["group"][doubted].nunique())
+    namesakes = rows["group"][doubted].nunique()
+    return Trial(pipeline, model, table, report, seen, known, namesakes, found)

@@ -29,6 +29,7 @@ PATHS = (
     "data.masks",
     "data.marks",
     "split",
+    "init",
     "store",
     "segmenter.data",
     "segmenter.model",

@@ -271,6 +271,10 @@ class Settings(Section):
     data: DataSettings = DataSettings()
     split: Path | None = None
     """A split.csv to use instead of making one."""
+    new_rows: Literal["omit", "learn"] | None = None
+    """What becomes of samples that the split does not list. null learns them only with init."""
+    init: Path | None = None
+    """A saved model whose networks training starts from."""
     folds: int = Field(default=1, ge=1, le=100)
     """Cross-validate over this many grouped folds."""
     test_share: float = Field(default=0.2, ge=0.02, le=0.5)
@@ -305,4 +309,5 @@ class Settings(Section):
         paths = ("data", "model", "weights")
         sections = {name: v.recipe(paths) for name, v in self if isinstance(v, Section)}
         aside = {"data", "split", "store", "wandb", "logger", "cuda_graphs", *exclude}
+        aside |= {"new_rows", "init"}
         return super().recipe(aside) | sections

@@ -12,8 +12,9 @@ from sklearn.model_selection import GroupKFold, StratifiedGroupKFold
 from cervai.data import sheets
 from cervai.data.grouping.choice import FEWEST_GROUPS
 from cervai.data.groups import join_groups
-from cervai.data.table import SampleTable
+from cervai.data.table import SampleTable, identity_columns
 from cervai.errors import InputError, listing
+from cervai.files import read_result_csv
 
 ROLES = ("train", "val", "test")
 
@@ -159,13 +160,61 @@ def _completed(split: Split, seed: int, shares: Shares) -> Split:
     return Split(split.table, roles, split.given, tuple(sorted(carved)))
 
 
-def read_split(table: SampleTable, path: Path, seed: int = 0, shares: Shares = USUAL) -> Split:
-    """A `split.csv`, perhaps edited. Its groups can join the dataset's, but never part them."""
+def _listed(table: SampleTable, path: Path) -> pd.DataFrame:
+    """A split's lines, each with the place of its `row` in the dataset, or -1."""
     sheet = sheets.with_places(path, sheets.read_sheet(path, [*table.identity, "role"]))
     sheet["role"] = sheets.roles(path, sheet["role"])
     sheet["fold"] = sheets.whole_numbers(path, sheet["fold"]) if "fold" in sheet else 0
     places = pd.MultiIndex.from_frame(table.rows[table.identity])
     sheet["row"] = places.get_indexer(pd.MultiIndex.from_frame(sheet[table.identity]))
+    return sheet
+
+
+def holds_tests_of(table: SampleTable, path: Path) -> bool:
+    """Whether the dataset has every test row of a run's `split.csv`."""
+    if identity_columns(read_result_csv(path)) != table.identity:
+        return False
+    sheet = _listed(table, path)
+    return bool((sheet["row"] >= 0)[sheet["role"] == "test"].all())
+
+
+def earlier_roles(table: SampleTable, path: Path) -> tuple[SampleTable, pd.DataFrame]:
+    """With the groups that a `split.csv` joins. The rows that it does not list have NaN.
+
+    Of a dataset that has changed since, only the test rows must still be there.
+    """
+    sheet = _listed(table, path).drop(columns="label", errors="ignore")
+    return _roles_in(table, path, sheet[(sheet["row"] >= 0) | (sheet["role"] == "test")])
+
+
+def read_split(table: SampleTable, path: Path, seed: int = 0, shares: Shares = USUAL) -> Split:
+    """A `split.csv`, perhaps edited. Its groups can join the dataset's, but never part them."""
+    table, roles = _roles_in(table, path, _listed(table, path))
+    why = "that the split does not list are left out. To learn from them, add --new_rows learn"
+    return _given(table, path, roles.fillna(""), why, seed, shares)
+
+
+def extended_split(table: SampleTable, path: Path, seed: int = 0, shares: Shares = USUAL) -> Split:
+    """A `split.csv` that the dataset has outgrown. Its test rows stay the only ones.
+
+    A new row takes the role of its group. New groups are shared between training and validation.
+    """
+    table, roles = earlier_roles(table, path)
+    rows = table.rows
+    for fold in roles:
+        listed = roles[fold].replace("", np.nan)
+        inherited = listed.groupby(rows["group"]).transform("first")
+        new = rows[inherited.isna()]
+        if new["group"].nunique() >= shares.parts("val"):
+            inherited[new.index[hold_out(new, seed, shares.parts("val"))]] = "val"
+        roles[fold] = roles[fold].fillna(inherited.fillna("train").replace("test", ""))
+    why = "are left out, as they are new in groups that are tested"
+    return _given(table, path, roles, why, seed, shares)
+
+
+def _roles_in(
+    table: SampleTable, path: Path, sheet: pd.DataFrame
+) -> tuple[SampleTable, pd.DataFrame]:
     _refuse(path, sheet, sheet["row"] < 0, f"are not in {table.root}. Remove or correct them")
     sheet = sheet.drop_duplicates(["row", "fold", "role"])
     _refuse(path, sheet, sheet.duplicated(["row", "fold"]), "have two roles in a fold. Keep one")
@@ -179,11 +228,18 @@ def read_split(table: SampleTable, path: Path, seed: int = 0, shares: Shares = U
         links = ("named " + named).set_axis(rows.index[named.index]).reindex(rows.index)
         rows["group"] = join_groups(rows["group"], links.fillna("own " + rows["group"]))
     roles = sheet.pivot(index="row", columns="fold", values="role").fillna("")
-    rows = rows.iloc[roles.index]
-    roles = roles.set_axis(rows.index)
-    if left_out := len(table.rows) - len(rows):
-        table = table.with_note(f"{left_out:,} samples that the split does not list are left out.")
-    split = _completed(Split(table.with_rows(rows), roles, given=True), seed, shares)
+    return table.with_rows(rows), roles.set_axis(rows.index[roles.index]).reindex(rows.index)
+
+
+def _given(
+    table: SampleTable, path: Path, roles: pd.DataFrame, why: str, seed: int, shares: Shares
+) -> Split:
+    """Without the rows that have no role. `why` ends the note on them."""
+    used = (roles != "").any(axis=1)
+    rows = table.rows[used]
+    if not used.all():
+        table = table.with_note(f"{(~used).sum():,} samples {why}.")
+    split = _completed(Split(table.with_rows(rows), roles[used], given=True), seed, shares)
     if len(twice := rows["image"][(split.roles == "test").sum(axis=1) > 1]):
         raise InputError(f"{path} tests these in several folds. Keep one each:{listing(twice)}")
     return split

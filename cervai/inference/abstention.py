@@ -10,7 +10,7 @@ from cervai.inference.evidence import Evidence
 
 UNLIKE, SHIFTED = "unlike training data", "batch unlike training data"
 CLOSE, DISPUTED = "too close to call", "network and measurements disagree"
-UNCHECKED = "familiarity unknown"
+UNCHECKED, OVERTURNED = "familiarity unknown", "abnormal before adapting"
 
 DIRECTIONS = 64
 # The shares of familiar images that each test marks.

@@ -16,22 +16,28 @@ from cervai.imaging.morphometry import OF_THE_CROP
 from cervai.inference.abstention import (
     CLOSE,
     DISPUTED,
+    OVERTURNED,
     UNCHECKED,
     UNLIKE,
     Abstention,
     margins,
 )
+from cervai.inference.correction import Correction
 from cervai.inference.evidence import Evidence
 from cervai.inference.morphometry_head import MorphometryHead
 
 
 class Scaling(BaseModel, frozen=True, allow_inf_nan=False):
-    """A blend, with the temperature and the threshold that were fitted on it and on no other."""
+    """A blend, with the temperature and the threshold that were fitted on it and on no other.
+
+    Each round of adapting adds one of the `corrections`, and sets the threshold again.
+    """
 
     head: MorphometryHead | None = Field(default=None, alias="measurer")
     temperature: float = Field(default=1.0, gt=0)
     sensitivity: float | None = None
     threshold: float | None = Field(default=None, ge=0, le=1)
+    corrections: list[Correction] = []
 
     @classmethod
     def fit(
@@ -56,14 +62,22 @@ class Scaling(BaseModel, frozen=True, allow_inf_nan=False):
 
     @property
     def reads_crop_size(self) -> bool:
-        return bool(self.head and set(OF_THE_CROP) & set(self.head.columns))
+        readers = [self.head, *(each.inputs for each in self.corrections)]
+        return any(each and set(OF_THE_CROP) & set(each.columns) for each in readers)
 
     def probabilities(self, evidence: Evidence) -> np.ndarray:
+        return self.steps(evidence)[-1]
+
+    def steps(self, evidence: Evidence) -> list[np.ndarray]:
+        """The probabilities before the corrections, and after each."""
         blended = evidence.probabilities
         if self.head:
             opinion = self.head.probabilities(evidence.measurements)
             blended = fitting.blend(blended, opinion, self.head.share)
-        return fitting.apply_temperature(blended, self.temperature)
+        steps = [fitting.apply_temperature(blended, self.temperature)]
+        for correction in self.corrections:
+            steps.append(correction.probabilities(evidence, steps[-1]))
+        return steps
 
 
 class Answers(NamedTuple):
@@ -106,19 +120,25 @@ class Calibration:
         return replace(self, scaling=self.network_alone or Scaling(), network_alone=None)
 
     def answers(self, evidence: Evidence) -> Answers:
-        probabilities = self.scaling.probabilities(evidence)
+        *earlier, probabilities = steps = self.scaling.steps(evidence)
         decision = decide(probabilities, self.abnormal)
         normal = ~self.abnormal[decision]
         # At another magnification the measurements mislead, and can talk the network down.
-        disputed = normal & self.abnormal[decide(evidence.probabilities, self.abnormal)]
+        disputed = self._called(evidence.probabilities) & ~self._called(steps[0]) & normal
+        overturned = np.zeros(len(normal), bool)
+        for correction, before in zip(self.scaling.corrections, earlier, strict=True):
+            overturned |= normal & correction.beyond_labels(before)
         unlike = unusual = evidence.empty
         tests = {DISPUTED: disputed, UNCHECKED: normal & self.abnormal.any()}
         if self.abstention:
             unlike, unusual = self.abstention.strangeness(evidence, normal)
             close = margins(probabilities, self.abnormal) < self.abstention.limits[1]
-            tests = {CLOSE: close, DISPUTED: disputed}
+            tests = {CLOSE: close, DISPUTED: disputed, OVERTURNED: overturned}
         review = np.select([unlike | evidence.empty, *tests.values()], [UNLIKE, *tests], "")
         return Answers(probabilities, decision, review.tolist(), unusual & ~evidence.empty)
+
+    def _called(self, probabilities: np.ndarray) -> np.ndarray:
+        return self.abnormal[decide(probabilities, self.abnormal)]
 
     def shifted(self, unusual: np.ndarray, names: Iterable[str] = ()) -> np.ndarray:
         """Which rows lie in a shifted batch. All of them are one batch, and so is each folder."""

@@ -15,6 +15,9 @@ class Evidence(NamedTuple):
     appearance: np.ndarray
     empty: np.ndarray  # The image is flat, or the segmenter finds no cell in it.
 
+    def take(self, rows: np.ndarray) -> "Evidence":
+        return Evidence(*(values[rows] for values in self))
+
     @classmethod
     def joined(cls, parts: Iterable["Evidence"]) -> "Evidence":
         return cls(*map(np.concatenate, zip(*parts, strict=True)))

@@ -112,12 +112,16 @@ class Classifier(nn.Module):
             "sources": {name: sources[full] for name, full in zip(names, backbones, strict=True)},
         }
         self.backbones: Any = nn.ModuleList(members)
-        self.channels, self.frozen = families[0].channels, frozen
+        self.channels = families[0].channels
         self.pooled = head != "concat" and not families[0].own_head
         features = sum(m.width if self.pooled else math.prod(m.shape) for m in members)
         heads: Any = {"linear": _linear_head, "mlp": mlp_head, "concat": concat_head}
         self.head: nn.Module = (families[0].own_head or heads[head])(features, classes)
-        for member in members:
+        self.limit_training(frozen, tuned_blocks)
+
+    def limit_training(self, frozen: bool, tuned_blocks: int | None) -> None:
+        self.frozen = frozen
+        for member in self.backbones:
             if frozen:
                 member.requires_grad_(False)
             elif tuned_blocks:

@@ -15,7 +15,7 @@ from cervai.data.loading.cache import content_key
 from cervai.data.loading.datamodules import AnyDataModule
 from cervai.data.options import DataOptions
 from cervai.data.readers import read_table
-from cervai.data.splits import Shares, Split, make_split, read_split
+from cervai.data.splits import Shares, Split, extended_split, make_split, read_split
 from cervai.data.survey import Survey
 from cervai.data.table import SampleTable
 from cervai.errors import InputError
@@ -89,7 +89,9 @@ class Pipeline:
         shares = Shares(settings.test_share, settings.val_share)
         if settings.split is None:
             return make_split(table, settings.folds, settings.seed, shares)
-        split = read_split(table, settings.split, settings.seed, shares)
+        grows = settings.new_rows == "learn" if settings.new_rows else bool(settings.init)
+        read = extended_split if grows else read_split
+        split = read(table, settings.split, settings.seed, shares)
         if settings.folds not in (1, len(split.folds)):
             raise InputError(f"{settings.split} has {len(split.folds)} folds. Leave out --folds.")
         for note in split.table.notes[len(table.notes) :]:

@@ -37,10 +37,11 @@ def try_networks(
             section.batch_size, 2, process_group.current().size, f"A batch of the {name}"
         )
     table, needs = data.cohort.table, set[str]()
+    sections = set(sections) - set(data.start.sections if data.start else ())  # These are built.
+    pairs = zip(members, settings.classifier.members, strict=True)
     builders: list[tuple[Callable[[], Any], Any]] = [
         (partial(classification_task, member, table.classes, names, table.abnormal or ()), member)
-        for member, names in zip(members, settings.classifier.members, strict=True)
-        if "classifier" in sections
+        for member, names in (pairs if "classifier" in sections else ())
     ]
     if "finder" in sections:
         builders.append((partial(finding_task, settings.finder), settings.finder))

@@ -191,8 +191,18 @@ def _finder_scale(path: Path, model: Model, table: SampleTable) -> float:
 
 def _borrowed(path: Path, model: Model, part: str, cohort: Cohort) -> tuple[str, Seen | None]:
     """The digest of that part's weights, and what it learned from, which must not be tested."""
+    require_unexported(path, model)
+    seen = untested_by(path, model, cohort, f"train a new {part}")
+    return sha256_of(find_model(path) / f"{part}.safetensors"), seen
+
+
+def require_unexported(path: Path, model: Model) -> None:
     if model.exported:
         raise InputError(f"The model in {path} is exported. Give the one that it was made from.")
+
+
+def untested_by(path: Path, model: Model, cohort: Cohort, remedy: str) -> Seen | None:
+    """What a saved model learned from, if the cohort tests none of that."""
     tested = (cohort.split.roles == "test").any(axis=1)
     seen = find_seen(path, model.info.identity)
     if seen is None:
@@ -200,7 +210,7 @@ def _borrowed(path: Path, model: Model, part: str, cohort: Cohort) -> tuple[str,
     elif (leaked := cohort.shares_with(seen.certain_for(cohort.survey)) & tested).any():
         raise InputError(
             f"The model in {path} learned from the groups of these test images. Use the split.csv "
-            f"of its run with --split, or train a new {part}:"
+            f"of its run with --split, or {remedy}:"
             f"{listing(cohort.table.rows['image'][leaked].drop_duplicates())}"
         )
-    return sha256_of(find_model(path) / f"{part}.safetensors"), seen
+    return seen

@@ -51,6 +51,8 @@ def _of_the_data(settings: Settings, data: RunData) -> Idle:
     for role in ("test", "val"):
         if split.given and role not in split.carved:
             idle[f"{role}_share"] = f"the given split has its own {role} rows"
+    if not settings.split:
+        idle["new_rows"] = "no --split is given"
     if settings.folds > 1:
         idle["test_share"] = "each fold tests its own share"
     if not split.table.abnormal:

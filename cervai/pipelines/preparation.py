@@ -6,11 +6,16 @@ from cervai.data.loading.datamodules import AnyDataModule
 from cervai.pipelines.base import Pipeline
 from cervai.pipelines.further_data import further_dataset, further_table
 from cervai.pipelines.idle import idle_settings, refuse_idle
+from cervai.pipelines.rounds import split_for_round, started
 from cervai.pipelines.run_data import Cohort, RunData
+from cervai.training.starting import Start
 
 
 def prepare(
-    pipelines: Sequence[Pipeline], source: AnyDataModule, given: Collection[str] = ()
+    pipelines: Sequence[Pipeline],
+    source: AnyDataModule,
+    given: Collection[str] = (),
+    start: Start | None = None,
 ) -> RunData:
     """The data that these pipelines share. `given` are the keys that must take effect."""
     first, settings = pipelines[0], pipelines[0].settings
@@ -23,7 +28,7 @@ def prepare(
         table = pipeline.check_table(table)
     masks = any(pipeline.reads_masks(table) for pipeline in pipelines)
     found, report = first.examine(source, table, masks)
-    cohort = Cohort(found, first.split(found.table))
+    cohort = Cohort(found, split_for_round(first, found.table))
     further = [
         further_dataset(each, microns, cohort, first.further_split)
         for each, (_, microns) in zip(tables, settings.data.further, strict=True)
@@ -32,6 +37,8 @@ def prepare(
     data = RunData(cohort, report, others)
     for pipeline in pipelines:
         data = pipeline.check(data)
+    if start:
+        data = started(data, start, {name for each in pipelines for name in each.sections(data)})
     idle = [
         idle_settings(settings, data, each.sections(data)) | each.idle(data) for each in pipelines
     ]

@@ -6,22 +6,24 @@ from dataclasses import replace
 from pathlib import Path
 
 from cervai.console import say
-from cervai.data.splits import Shares, Split, extended_split, holds_tests_of
+from cervai.data.splits import Split, holds_tests_of
 from cervai.data.table import SampleTable
 from cervai.errors import InputError, listing
 from cervai.inference.folder import find_model, load_model
-from cervai.pipelines.further_data import untested_by
+from cervai.pipelines.base import Pipeline
+from cervai.pipelines.further_data import require_unexported, untested_by
 from cervai.pipelines.run_data import RunData
 from cervai.training.starting import SETTLED, Start
 
 UNCHECKED = "Whether that model had learned from the test rows was not checked."
 
 
-def open_start(path: Path, trust: Collection[str], given: Collection[str]) -> Start:
+def open_start(path: Path, trust: Collection[str], given: Collection[str], out: Path) -> Start:
     """`given` are the keys that must take effect."""
     start = Start(load_model(path, trust))
-    if start.model.exported:
-        raise InputError(f"The model in {path} is exported. Give the one that it was made from.")
+    require_unexported(path, start.model)
+    if start.model.folder.resolve().is_relative_to(out.resolve()):
+        raise InputError(f"{out} holds the model of --init. Give --out a new folder.")
     settled = tuple(f"{name}.{key}" for name in start.sections for key in SETTLED[name])
     if idle := [key for key in given if ".".join(key.split(".")[:2]) in settled]:
         raise InputError(f"The networks come from --init. Leave these out:{listing(idle)}")
@@ -46,16 +48,25 @@ def started(data: RunData, start: Start, sections: Collection[str]) -> RunData:
     return replace(data, start=start, start_seen=seen)
 
 
-def earlier_split(table: SampleTable, model: Path, seed: int, shares: Shares) -> Split | None:
-    """That of the model's run with the new rows in it, if this dataset still has its test rows."""
+def split_file_of(model: Path) -> tuple[Path, int | None]:
+    """Where its run keeps the split, and the model's fold unless that is the first."""
     folder = find_model(model).resolve()
-    named = re.fullmatch(r"seed\d+-fold(\d+)", folder.name)
-    path = (folder.parents[1] if named else folder.parent) / "split.csv"
-    fold = int(named[1]) if named else None
-    if "role" in table.rows or not path.is_file() or not holds_tests_of(table, path, fold):
-        return None
+    if named := re.fullmatch(r"seed\d+-fold(\d+)", folder.name):
+        return folder.parents[1] / "split.csv", int(named[1])
+    return folder.parent / "split.csv", None
+
+
+def split_for_round(pipeline: Pipeline, table: SampleTable) -> Split:
+    """Where the dataset still has the rows that the saved model was tested on, those again."""
+    settings = pipeline.settings
+    if not settings.init or settings.split or settings.folds > 1 or "role" in table.rows:
+        return pipeline.split(table)
+    path, fold = split_file_of(settings.init)
+    if not (path.is_file() and holds_tests_of(table, path)):
+        return pipeline.split(table)
     say(f"  The test rows of {path} stay fixed.")
-    return extended_split(table, path, seed, shares, only=[fold])
+    split = replace(pipeline, settings=settings.model_copy(update={"split": path})).split(table)
+    return replace(split, roles=split.roles[[split.folds[0] if fold is None else fold]])
 
 
 def sentences(data: RunData) -> list[str]:

@@ -17,6 +17,7 @@ from cervai.inference.model import Model
 from cervai.inference.outlining import Outliner
 from cervai.pipelines.seen import Seen
 from cervai.pipelines.stages import TrainVal
+from cervai.training.starting import Start
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,7 @@ class RunData:
     """`others` are further datasets to learn from, and `lenders` a second one
     that supplies masks. Each fold has its own view of them, without what it holds out.
     `sparse` are the folds whose training and validation fields have few of their nuclei marked.
+    `start_seen` is what the model that training may `start` from learned, if that is known.
     """
 
     cohort: Cohort
@@ -112,6 +114,8 @@ class RunData:
     saved_finder: SavedFinder | None = None
     saved_outliner: SavedOutliner | None = None
     sparse: frozenset[int] = frozenset()
+    start: Start | None = None
+    start_seen: Seen | None = None
 
     def with_lender(self, lender: Cohort) -> "RunData":
         folds = self.cohort.split.folds

@@ -21,9 +21,11 @@ from cervai.inference.folder import load_model, save_model, verify_model
 from cervai.inference.model import Model
 from cervai.models.registry import phrase_of, preprocessing_of, public_name
 from cervai.outputs import remove
+from cervai.pipelines import rounds
 from cervai.pipelines.base import Pipeline, Tables
 from cervai.pipelines.run_data import RunData
 from cervai.pipelines.run_folder import RunFolder
+from cervai.pipelines.seen import Seen
 from cervai.pipelines.stages import Stages
 from cervai.reporting.examples import Examples
 from cervai.reporting.methods import VIEWS, methods_paragraph
@@ -47,6 +49,7 @@ class Runner:
     def data_key(self) -> str:
         others = map(content_key, self.data.other_tables)
         weights = weights_digest(self.pipeline.settings.classifier)
+        weights += [self.data.start.key] if self.data.start else []
         return key_of([*self.pipeline.data_key(self.data), *others, *weights])
 
     def train(self) -> None:
@@ -76,7 +79,11 @@ class Runner:
         self, tracker: Tracker, fold: int, seed: int, earlier: Sequence[str] = ()
     ) -> Stages:
         settings, store = self.pipeline.settings, self.pipeline.store
-        return Stages(settings, self.members, store, tracker, fold, seed, earlier)
+        return Stages(settings, self.members, store, tracker, fold, seed, earlier, self.data.start)
+
+    def _fit(self, stages: Stages) -> tuple[Model, Seen]:
+        model, seen = self.pipeline.fit(self.data, stages)
+        return model, Seen.joined(filter(None, [seen, self.data.start_seen]))
 
     def _folds(self, tracker: Tracker, examples: Examples) -> tuple[Tables, list[Any], list[Any]]:
         """The pooled tables, each stage's record, and each model's."""
@@ -88,7 +95,7 @@ class Runner:
             seed = settings.seed + repeat
             say(f"\n{pipeline.name}, fold {fold}, seed {seed}")
             place = f"folds/seed{seed}-fold{fold}" if models else "model"
-            trained, seen = pipeline.fit(self.data, stages := self._stages(tracker, fold, seed))
+            trained, seen = self._fit(stages := self._stages(tracker, fold, seed))
             seen.save(self.run.path, save_model(trained, self.run.path / place))
             # What is scored is what is shipped: the saved folder, on the raw files.
             model = load_model(self.run.path / place, pipeline.trust)
@@ -103,7 +110,7 @@ class Runner:
             for name, rows in pipeline.score_fold(model, self.data, fold, examples).items():
                 parts[name].append(rows.assign(repeat=repeat) if settings.repeats > 1 else rows)
             records += stages.records
-            models.append({"folder": place, "fold": fold, "seed": seed, **_fitted(model)})
+            models.append({"folder": place, "fold": fold, "seed": seed, **fitted_values(model)})
         return {name: _pooled(each) for name, each in parts.items()}, records, models
 
     def _metrics(self, tables: Tables, records: list[Any], models: list[Any]) -> dict[str, Any]:
@@ -125,7 +132,7 @@ class Runner:
             "models": models,
             "stages": records,
         }
-        own = pipeline.methods(metrics)
+        own = rounds.sentences(self.data) + pipeline.methods(metrics)
         return metrics | {
             "methods": methods_paragraph(metrics, pipeline.settings, self.members, own)
         }
@@ -163,7 +170,7 @@ class Runner:
                 each["key"] for each in metrics["stages"] if (each["fold"], each["seed"]) == place
             ]
             quiet = Tracker(WandbSettings(mode="disabled"), self.run.path, self.pipeline.name, {})
-            model, seen = self.pipeline.fit(self.data, self._stages(quiet, *place, keys))
+            model, seen = self._fit(self._stages(quiet, *place, keys))
             if not _is_the_scored(model, entry):
                 raise InputError(
                     f"{folder} cannot be restored: its stages were lost too, and training gave "
@@ -177,7 +184,7 @@ class Runner:
 
 def _is_the_scored(model: Model, entry: dict[str, Any]) -> bool:
     """Other weights give another loss. Another machine changes only its last digits."""
-    now, then = (each | each.get("validation", {}) for each in (_fitted(model), entry))
+    now, then = (each | each.get("validation", {}) for each in (fitted_values(model), entry))
     known = (name for name in ("loss", "temperature", "finder_threshold") if then.get(name))
     return all(math.isclose(now[name], then[name], rel_tol=2e-3) for name in known)
 
@@ -188,7 +195,7 @@ def _pooled(parts: list[pd.DataFrame]) -> pd.DataFrame:
     return rows.sort_values([name for name in order if name in rows], kind="stable")
 
 
-def _fitted(model: Model) -> dict[str, Any]:
+def fitted_values(model: Model) -> dict[str, Any]:
     scaling, view = model.calibration.scaling, VIEWS[model.info.view]
     return {
         "view": model.info.view,
@@ -197,7 +204,7 @@ def _fitted(model: Model) -> dict[str, Any]:
         "transformer_blocks": max((member.blocks for member in model.classifiers), default=0),
         "share": scaling.head and scaling.head.share,
         "measurements": scaling.head.columns if scaling.head else [],
-        **scaling.model_dump(exclude={"head"}),
+        **scaling.model_dump(exclude={"head", "corrections"}),
         **model.info.model_dump(include={"validation", "lesions"}),
         "finder_threshold": model.finder and model.finder.threshold,
     } | (model.slide_grader.described() if model.slide_grader else {})

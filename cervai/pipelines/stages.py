@@ -46,6 +46,7 @@ from cervai.training.build_networks import (
 from cervai.training.build_tasks import classification_task, finding_task, segmentation_task
 from cervai.training.fit import History, fit
 from cervai.training.loggers import loggers_for
+from cervai.training.starting import Start
 
 RECORD = "stage.json"
 WEIGHTS = "network.safetensors"
@@ -127,6 +128,7 @@ class Stages:
     fold: int
     seed: int
     earlier: Sequence[str] = ()
+    start: Start | None = None
     records: list[dict[str, Any]] = field(default_factory=list)
 
     def _cells(self, rows: TrainVal, side: int, **options: Any) -> tuple[ArrayCache, ArrayCache]:
@@ -209,23 +211,25 @@ class Stages:
             return record | {"generated": sum(map(len, generated))}
 
         keys = {role: [part.key for part in members] for role, members in parts.items()}
-        return self._stage(kind, title, [keys, recipe], train) / WEIGHTS
+        inputs = [keys, recipe, *([self.start.key] if self.start else [])]
+        return self._stage(kind, title, inputs, train) / WEIGHTS
 
     def segment(self, rows: TrainVal, generated: Sequence[ArrayCache] = ()) -> Segmentation:
         settings, regions = self.settings.segmenter, len(rows.train.legend or ())
         prompted = isinstance(rows.train, Windows)
         others = rows.others if prompted else ()  # The variants' teach only the classifier.
         recipe = settings.recipe(exclude={"data", "model", "turns"})
+        start = self.start and self.start.segmenter(regions, prompted)
         weights = self._supervised(
             "segment",
             "Segmenter",
-            partial(segmentation_task, settings, regions, prompted),
+            partial(segmentation_task, settings, regions, prompted, start),
             settings,
             recipe | ({"balanced": bool(others)} if prompted else {}),
             [self._cells(each, settings.size, masks=True) for each in (rows, *others)],
             generated,
         )
-        network = load_weights(segmenter_network(_untrained(settings), regions), weights)
+        network = load_weights(start or segmenter_network(_untrained(settings), regions), weights)
         masker = Masker(network, settings.size, settings.turns)
         return Segmentation(masker, f"{weights.parent.name} {settings.turns}", self.store)
 
@@ -242,21 +246,25 @@ class Stages:
             exclude={"method", "model", "marks", "turns", "radius", "faint", "patches"}
         )
 
+        start = self.start and self.start.finder()
+
         def task() -> Any:
-            made = finding_task(settings)
+            made = finding_task(settings, start)
             made.sparse = any(each.sparse for each in sources)
             return made
 
         weights = self._supervised("find", "Finder", task, settings, recipe, datasets)
-        return load_weights(finder_network(_untrained(settings)), weights)
+        return load_weights(start or finder_network(_untrained(settings)), weights)
 
     def classify(
         self, rows: TrainVal, renderer: Renderer | None = None, generated: Sequence[ArrayCache] = ()
     ) -> list[nn.Module]:
         networks, abnormal = [], rows.train.abnormal or ()
-        for settings, backbones in zip(self.members, self.settings.classifier.members, strict=True):
+        for place, settings in enumerate(self.members):
             assert settings.size
-            network: Any = classifier_network(_untrained(settings), len(rows.classes), backbones)
+            backbones, count = self.settings.classifier.members[place], len(rows.classes)
+            start = self.start and self.start.classifier(place, settings, rows.classes, abnormal)
+            network: Any = start or classifier_network(_untrained(settings), count, backbones)
             recipe = settings.recipe(
                 exclude={"turns", "turn_from", "measurements", "crop_size", "weights"}
             )
@@ -266,7 +274,7 @@ class Stages:
             weights = self._supervised(
                 "classify",
                 "Classifier" if len(self.members) == 1 else f"Classifier {backbones[0]}",
-                partial(classification_task, settings, rows.classes, backbones, abnormal),
+                partial(classification_task, settings, rows.classes, backbones, abnormal, start),
                 settings,
                 recipe | {"weights": weights_digest(settings), "abnormal": abnormal},
                 [self._cells(each, settings.size, renderer=view) for each in (rows, *rows.others)],

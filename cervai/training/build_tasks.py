@@ -1,10 +1,10 @@
-"""From settings to tasks."""
+"""From settings to tasks. A saved network to `start` from takes the place of a new one."""
 
 import copy
 from collections.abc import Sequence
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from cervai.components import Component
 from cervai.config.settings import (
@@ -49,11 +49,12 @@ def classification_task(
     classes: list[str],
     backbones: list[str],
     abnormal: Sequence[str] = (),
+    start: nn.Module | None = None,
 ) -> ClassificationTask:
     loss = _loss(settings.loss)
     if isinstance(loss, str):
         loss = ClassificationTask.named_losses[loss](settings.label_smoothing)
-    network = classifier_network(settings, len(classes), backbones)
+    network = copy.deepcopy(start) or classifier_network(settings, len(classes), backbones)
     options = _optimising(settings) | settings.picked("layer_decay", "mixup")
     abnormal = [name for name in abnormal or () if name in classes]
     task = ClassificationTask(network, loss, classes=classes, abnormal=abnormal, **options)
@@ -62,17 +63,21 @@ def classification_task(
 
 
 def segmentation_task(
-    settings: SegmenterSettings, regions: int, prompted: bool = False
+    settings: SegmenterSettings,
+    regions: int,
+    prompted: bool = False,
+    start: nn.Module | None = None,
 ) -> SegmentationTask:
-    network = segmenter_network(settings, regions)
+    network = copy.deepcopy(start) or segmenter_network(settings, regions)
     kind = OutliningTask if prompted else SegmentationTask
     task = kind(network, _loss(settings.loss), regions=regions, **_optimising(settings))
     monitored(task, settings)
     return task
 
 
-def finding_task(settings: FinderSettings) -> FindingTask:
-    task = FindingTask(finder_network(settings), _loss(settings.loss), **_optimising(settings))
+def finding_task(settings: FinderSettings, start: nn.Module | None = None) -> FindingTask:
+    network = copy.deepcopy(start) or finder_network(settings)
+    task = FindingTask(network, _loss(settings.loss), **_optimising(settings))
     task.abnormal_weight = settings.abnormal_weight
     monitored(task, settings)
     return task

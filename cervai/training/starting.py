@@ -1,7 +1,7 @@
 """Training that starts from a saved model's networks, in place of published or random weights."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,8 +15,10 @@ from cervai.errors import InputError
 from cervai.inference.finding import LearnedFinder
 from cervai.inference.masking import Masker
 from cervai.inference.model import Model
-from cervai.models.limits import NEUTRAL, unhonoured
+from cervai.inference.tile_encoder import TileEncoder
+from cervai.models.limits import NEUTRAL, refuse, unhonoured
 from cervai.models.saved import is_pickled
+from cervai.training.build_networks import OWN_NETWORK
 
 # What the saved networks settle, in each section.
 SETTLED = {
@@ -25,7 +27,7 @@ SETTLED = {
         *("depth", "size", "pooling", "pretrained"),
     ),
     "segmenter": ("network", "architecture", "encoder", "depth", "width", "size", "pretrained"),
-    "finder": ("network", "encoder", "width", "zoom", "pretrained"),
+    "finder": ("network", "encoder", "width", "pretrained"),
 }
 
 
@@ -45,6 +47,10 @@ class Start:
         return model.outliner.masker if model.outliner else model.masker or model.lesion_masker
 
     @property
+    def encoder(self) -> TileEncoder | None:
+        return self.model.slide_grader.encoder if self.model.slide_grader else None
+
+    @property
     def sections(self) -> list[str]:
         """Those for which it has a network."""
         held = {
@@ -54,11 +60,14 @@ class Start:
         }
         return list(filter(held.get, held))
 
-    def describing(self, settings: Settings) -> Settings:
+    def describing(self, settings: Settings, asked: Collection[str] = ()) -> Settings:
         """With the saved networks' own architecture, so that the run's records are true."""
         found: dict[str, dict[str, Any]] = {}
         if isinstance(finder := self.model.finder, LearnedFinder):
-            found["finder"] = finder.network.spec | {"zoom": finder.zoom}
+            found["finder"] = finder.network.spec
+            if "finder.zoom" not in asked:
+                zoomed = settings.finder.model_copy(update={"zoom": min(finder.zoom, 2)})
+                settings = settings.model_copy(update={"finder": zoomed})
         if self.masker:
             found["segmenter"] = self.masker.network.spec | {"size": self.masker.size}
         if members := self.model.classifiers:
@@ -70,16 +79,25 @@ class Start:
         sections = {name: _described(settings, name, spec) for name, spec in found.items()}
         return settings.model_copy(update=sections)
 
-    def members(self, settings: ClassifierSettings) -> list[ClassifierSettings]:
-        """For each classifier: its size filled in, and what it cannot honour reset."""
-        members = []
+    def members(
+        self, settings: ClassifierSettings, asked: Collection[str] = ()
+    ) -> list[ClassifierSettings]:
+        """For each classifier: its size filled in, and what it cannot honour reset.
+
+        What the user `asked` for is refused instead, unless another one honours it.
+        """
+        members, unhonoured_by = [], []
         for network in self.model.classifiers:
             names, options = network.spec["backbones"], settings.picked(*NEUTRAL)
-            faults = ["frozen", "tuned_blocks", "layer_decay"]
+            faults = dict.fromkeys(("frozen", "tuned_blocks", "layer_decay"), OWN_NETWORK)
             if names:
-                faults = list(unhonoured(names, network.blocks, options | {"depth": None}))
-            values = {key: NEUTRAL[key][0] for key in faults if key not in SETTLED["classifier"]}
+                faults = unhonoured(names, network.blocks, options | {"depth": None})
+            keys = (key for key in faults if key not in SETTLED["classifier"])
+            values = {key: NEUTRAL[key][0] for key in keys if options[key] not in NEUTRAL[key]}
+            unhonoured_by.append({k: faults[k] for k in values if f"classifier.{k}" in asked})
             members.append(settings.model_copy(update=values | {"size": network.spec["size"]}))
+        for faults in unhonoured_by[:1]:
+            refuse({k: why for k, why in faults.items() if all(k in f for f in unhonoured_by)})
         return members
 
     def finder(self) -> nn.Module | None:

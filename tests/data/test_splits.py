@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cervai.data.splits import make_split, read_split
+from cervai.data.splits import extended_split, make_split, read_split
 from cervai.data.table import SampleTable
 from cervai.errors import InputError
 from cervai.files import write_csv
@@ -73,3 +73,19 @@ def test_a_saved_split_reads_back_and_can_be_edited(tmp_path):
     write_csv(path, rows)
     with pytest.raises(InputError, match=rf"{members[0]} \(train\)"):
         read_split(table, path)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_new_rows_join_a_split_without_touching_its_test_rows(seed, tmp_path):
+    table = random_table(seed, 60)
+    rows = table.rows
+    early = rows[(rows["group"] < "040") & (rows.index % 5 > 0)]
+    old = make_split(table.with_rows(early), seed=seed).as_rows()
+    write_csv(tmp_path / "split.csv", old)
+    new = extended_split(table, tmp_path / "split.csv", seed).as_rows()
+    assert new.loc[old.index].equals(old)
+    assert set(new["role"][new["group"] >= "040"]) == {"train", "val"}
+    assert (new.groupby("group")["role"].nunique() == 1).all()
+    tested = old["group"][old["role"] == "test"]
+    left_out = rows.drop(new.index)
+    assert left_out.equals(rows.drop(old.index)[lambda rest: rest["group"].isin(tested)])

@@ -128,6 +128,9 @@ class SlidesPipeline(SlideScoring):
         ]
 
     def _encoder(self, stages: Stages, microns: float | None) -> TileEncoder:
+        if saved := stages.start and stages.start.encoder:
+            usual = round(TILE_MICRONS / microns) if microns else saved.side
+            return replace(saved, side=self.settings.slides.tile or usual)
         [settings], [backbones] = stages.members, self.settings.classifier.members
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)  # Its unused head is random, and must not change its key.
