@@ -1,6 +1,7 @@
 """`cervai screen`: fields and slides to a worklist, tables, and GeoJSON for QuPath."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -32,6 +33,7 @@ def screen(
     microns: float | None = None,
     model_microns: float | None = None,
     tile: int | None = None,
+    outline_all: bool = False,
     preparation: str = "liquid",
     min_cells: int | None = None,
     max_blur: float | None = None,
@@ -50,6 +52,7 @@ def screen(
         microns: The images' microns per pixel, in place of those that they state.
         model_microns: Those of the model's training images.
         tile: The side of the tiles that slides are read in. It changes only time and memory.
+        outline_all: Outline every cell of a slide file, not only those flagged or in doubt.
         preparation: `liquid` or `conventional`, which need 5,000 and 8,000 squamous cells.
         min_cells: In place of that count.
         max_blur: The widest blur that is still in focus, in pixels.
@@ -63,7 +66,7 @@ def screen(
     path, results = Path(images).expanduser(), Results(Path(out))
     require_exists(path)
     require_outside(results.path, path)
-    loaded = opened(model, trust).trained_at(model_microns)
+    loaded = replace(opened(model, trust).trained_at(model_microns), outline_all=outline_all)
     _require_able(loaded, tile)
     sheet = ClinicalSheet.read(Path(clinical).expanduser(), loaded) if clinical else None
     root, optics = path if path.is_dir() else path.parent, Optics(microns, loaded.info.microns)
@@ -86,6 +89,8 @@ def _require_able(model: Model, tile: int | None) -> None:
             f"The model in {model.folder} cannot find cells and grade them. "
             "Train one with `cervai pipeline screening` or `cervai pipeline slides`."
         )
+    if model.outline_all and not model.outliner:
+        raise InputError("This model draws no outlines. Train one with --segmenter.model.")
     if tile and not (model.finder and model.finder.grades_squares):
         raise InputError("This model's tiles are fixed, so --tile has no effect. Leave it out.")
 

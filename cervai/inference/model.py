@@ -118,6 +118,7 @@ class Model:
     folder: Path = Path()
     outliner: Outliner | None = None
     slide_grader: SlideGrader | None = None
+    outline_all: bool = False  # On a slide too, where plainly normal cells are passed over.
 
     def __repr__(self) -> str:
         return f"Model({self.info.variant}, classes={self.classes})"

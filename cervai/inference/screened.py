@@ -31,6 +31,7 @@ class Origin:
     identity: str
     microns: float | None
     model_microns: float | None
+    outline_all: bool = False
     format: int = FORMAT
 
 

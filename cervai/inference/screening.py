@@ -57,8 +57,14 @@ def _described(
     columns["p_cell"] = np.array([cell.confidence for cell in cells], float)
     if model.outliner:
         names = [*measurement_columns(bool(model.info.microns)), *SHAPES]
-        outlined = model.outliner.describe(scan, scale, cells, microns)
-        columns |= dict(pd.DataFrame(outlined, columns=names).items())
+        wanted = np.ones(len(cells), bool)
+        if scan.is_slide and model.classifiers and not model.outline_all:
+            wanted = (graded.rows["flagged"] | (graded.rows["review"] != "")).to_numpy(bool)
+        drawn = model.outliner.describe(scan, scale, list(compress(cells, wanted)), microns)
+        passed_over = {"cut_off": False, **dict.fromkeys(SHAPES)}
+        outlined = [next(drawn) if each else passed_over for each in wanted]
+        table = pd.DataFrame(outlined, columns=names)
+        columns |= dict(table.astype(dict.fromkeys(SHAPES, object)).items())
     else:
         outlines = [None if c.outline is None else (c.outline / scale).round(1) for c in cells]
         columns |= {"outline": pd.Series(outlines, dtype=object), "nucleus": None}

@@ -2,8 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
+
+from cervai.config.recipes import load_settings
 from cervai.console import say
 from cervai.data.sparse_marks import learns_from_sparse_marks, taken_as_sparse
 from cervai.data.table import SampleTable
@@ -20,6 +23,7 @@ from cervai.pipelines.stages import Stages, TrainVal
 from cervai.reporting.examples import Examples
 from cervai.reporting.methods import epochs_of, network_of
 
+USUAL_NUCLEUS = 24  # Its diameter in pixels, for which the default zoom and radius are chosen.
 UNCHECKED = "Whether it had learned from the test fields was not checked."
 
 
@@ -43,6 +47,16 @@ class FieldsPipeline(Pipeline):
         if settings.marks != "auto":
             return settings.marks == "sparse" and rows.train.marked
         return learns_from_sparse_marks(rows.train, rows.val, settings.zoom)
+
+    def for_nuclei_of(self, size: float | None, *names: str) -> Self:
+        """With the finder's `zoom` or `radius` fitted to them, unless the user chose those."""
+        finder, usual = self.settings.finder, load_settings(pipeline=self.name).finder
+        # In whole powers of √2, so that ordinary fields keep the defaults.
+        factor = 2 ** (int(2 * np.log2(USUAL_NUCLEUS / (size or USUAL_NUCLEUS))) / 2)
+        fitted = {"zoom": np.clip(usual.zoom * factor, 0.1, 2), "radius": usual.radius / factor}
+        free = (name for name in names if getattr(finder, name) == getattr(usual, name))
+        finder = finder.model_copy(update={name: round(float(fitted[name]), 3) for name in free})
+        return replace(self, settings=self.settings.model_copy(update={"finder": finder}))
 
     def sections(self, data: RunData) -> list[str]:
         return ["finder"] * self.learns_finder(data.cohort.table)

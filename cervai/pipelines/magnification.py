@@ -7,6 +7,7 @@ from cervai.console import say
 from cervai.data.table import SampleTable
 from cervai.data.windows import nucleus_size
 from cervai.errors import InputError
+from cervai.imaging.blobs import SIZE_WINDOW, spot_size
 from cervai.imaging.slides import open_scan
 from cervai.inference.finding import Cell
 from cervai.inference.optics import SCALES, Optics
@@ -15,6 +16,7 @@ from cervai.inference.outlining import Outliner
 # Between laboratories, nuclei differ by this factor at one magnification.
 ALIKE = 1.2
 FIELDS, PER_FIELD = 12, 3  # How many marked cells are measured.
+SPOTS, SPOT_SCALE = 20, 0.75  # For nuclei of 6 to 50 px.
 STARTS, ROUNDS, SETTLED = (0.5, 2), 6, 1.04
 GIVE_MICRONS = "Give --data.microns to both runs."
 
@@ -32,6 +34,18 @@ def drawn_scale(table: SampleTable, size: float | None) -> float | None:
     """From outlined nuclei, to where normal ones are `size` across."""
     own = nucleus_size(table.rows)
     return _by_nuclei(own, size) if own and size else None
+
+
+def marked_size(table: SampleTable) -> float | None:
+    """The median diameter of the dark spots under some marks of normal cells, in pixels."""
+    rows, sizes = table.rows[~table.rows["label"].isin(table.abnormal or ())], []
+    for name in (names := rows["image"].unique())[:: max(1, len(names) // FIELDS)]:
+        with open_scan(table.root / name) as scan:
+            for point in rows.loc[rows["image"] == name, ["x", "y"]].to_numpy()[:SPOTS]:
+                left, top = (point * SPOT_SCALE - SIZE_WINDOW // 2).round().astype(int).tolist()
+                sizes.append(spot_size(scan.read(left, top, SIZE_WINDOW, SIZE_WINDOW, SPOT_SCALE)))
+    known = [size for size in sizes if size]
+    return round(float(np.median(known)) * 8**0.5 / SPOT_SCALE, 1) if known else None
 
 
 def measured_scale(outliner: Outliner, table: SampleTable) -> float:

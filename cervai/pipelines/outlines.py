@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cervai.config.recipes import load_settings
 from cervai.console import say
 from cervai.data.annotations.shapes import CELL
 from cervai.data.demo_outlines import write_demo_outlines
@@ -42,7 +41,6 @@ from cervai.reporting.examples import Example, Examples, Gallery
 from cervai.reporting.outlines import outlines_picture
 
 SHOWN = 4
-USUAL_NUCLEUS = 24  # Its diameter in pixels, for which the default zoom and radius are chosen.
 LEGEND = "For each field, the given outlines and then the found ones. Each cell has its own colour."
 
 
@@ -105,16 +103,6 @@ class OutlinesPipeline(FieldsPipeline):
 
         return pasted(data.learning(fold))
 
-    def _for_nuclei_of(self, size: float | None) -> "OutlinesPipeline":
-        """With the finder's zoom and radius fitted to them, unless the user chose those."""
-        finder, usual = self.settings.finder, load_settings().finder
-        # In whole powers of √2, so that ordinary fields keep the defaults.
-        factor = 2 ** (int(2 * np.log2(USUAL_NUCLEUS / (size or USUAL_NUCLEUS))) / 2)
-        fitted = {"zoom": np.clip(usual.zoom * factor, 0.1, 2), "radius": usual.radius / factor}
-        free = (name for name in fitted if getattr(finder, name) == getattr(usual, name))
-        finder = finder.model_copy(update={name: round(float(fitted[name]), 2) for name in free})
-        return replace(self, settings=self.settings.model_copy(update={"finder": finder}))
-
     def sections(self, data: RunData) -> list[str]:
         return [*super().sections(data), "segmenter"]
 
@@ -137,7 +125,7 @@ class OutlinesPipeline(FieldsPipeline):
         }
 
     def fit(self, data: RunData, stages: Stages) -> tuple[Model, Seen]:
-        fitted = self._for_nuclei_of(self.facts(data)["nucleus_size"])
+        fitted = self.for_nuclei_of(self.facts(data)["nucleus_size"], "zoom", "radius")
         finder, validation = fitted.finder(data, replace(stages, settings=fitted.settings))
         ruler = fit_ruler(finder, data.learning(stages.fold), stages.seed)
         model = self.model(data, [], classes=[], radius=fitted.settings.finder.radius, ruler=ruler)
@@ -169,7 +157,9 @@ class OutlinesPipeline(FieldsPipeline):
         return [
             *[f"The further datasets were seen at {scales} times their size."] * bool(scales),
             *["Cropped cells were learned from pasted together into fields."] * metrics["pasted"],
-            *FieldsPipeline.methods(self._for_nuclei_of(metrics["nucleus_size"]), metrics),
+            *FieldsPipeline.methods(
+                self.for_nuclei_of(metrics["nucleus_size"], "zoom", "radius"), metrics
+            ),
             "Each nucleus was the prompt for a segmenter, which saw a window around it. A given "
             f"cell counted as outlined if one found cell had a Dice over {GOOD_DICE} with it.",
         ]

@@ -26,7 +26,7 @@ from cervai.inference.ruler import (
 from cervai.pipelines.stages import TrainVal
 
 FIELDS, CHECKED = 100, 12
-DRAWS = (4, 200)  # Random scales: for each field, and in all at the least.
+DRAWS = (4, 60)  # Random scales: for each field, and in all at the least.
 REACH = 1.75  # Of those scales, in octaves.
 TOLERANCE, SHARE_WITHIN = 0.45, 0.85
 PENALTY = 100

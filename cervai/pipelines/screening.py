@@ -29,6 +29,7 @@ from cervai.pipelines.calibrating import calibrated
 from cervai.pipelines.fields import UNCHECKED, FieldsPipeline
 from cervai.pipelines.finders import patches
 from cervai.pipelines.further_data import saved_outliner
+from cervai.pipelines.magnification import marked_size
 from cervai.pipelines.rulers import fit_ruler
 from cervai.pipelines.run_data import Cohort, RunData
 from cervai.pipelines.seen import Seen
@@ -91,7 +92,8 @@ class ScreeningPipeline(FieldsPipeline):
 
     def fit(self, data: RunData, stages: Stages) -> tuple[Model, Seen]:
         table, rows, settings = data.cohort.table, data.learning(stages.fold), self.settings.finder
-        finder, validation = self.finder(data, stages)
+        fitted = self.for_nuclei_of(self.facts(data)["nucleus_size"], "zoom")
+        finder, validation = fitted.finder(data, replace(stages, settings=fitted.settings))
         if not finder.grades_squares:
             crop = self.settings.data.crop
             train, val = (patches(t, settings, self.store, crop) for t in (rows.train, rows.val))
@@ -114,13 +116,17 @@ class ScreeningPipeline(FieldsPipeline):
 
     def facts(self, data: RunData) -> dict[str, Any]:
         outliner = data.saved_outliner
+        train = data.cohort.learning(data.cohort.split.folds[0]).train
         return super().facts(data) | {
+            "nucleus_size": marked_size(train) if self.learns_finder(train) else None,
             "saved_outliner": outliner and outliner.trained_on,
             "saved_outliner_unchecked": bool(outliner and not outliner.seen),
         }
 
     def methods(self, metrics: Mapping[str, Any]) -> list[str]:
-        sentences = super().methods(metrics)
+        sentences = FieldsPipeline.methods(
+            self.for_nuclei_of(metrics["nucleus_size"], "zoom"), metrics
+        )
         if (
             (faint := self.settings.finder.faint) < 1
             and self.settings.finder.method != "thresholds"

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -16,10 +17,15 @@ from cervai.data.options import DataOptions
 from cervai.data.readers.outlines import read_outlines
 from cervai.data.survey import survey
 from cervai.errors import InputError
+from cervai.imaging.reading import read_image
+from cervai.imaging.slides import open_scan
 from cervai.inference.folder import load_model
+from cervai.inference.model import Model
+from cervai.inference.screening import screen_scan
 from cervai.pipelines.outlines import OutlinesPipeline
 from cervai.store import Store
 from tests.helpers import cervai, pipeline, save, table
+from tests.slides import write_slide
 
 QUICK = (
     "--finder.epochs",
@@ -115,7 +121,7 @@ def test_screen_writes_measured_cell_objects_and_no_verdict(outlined, tmp_path, 
     assert tiled[["x", "y", "cell_area"]].equals(cells[["x", "y", "cell_area"]])
 
 
-def test_screening_borrows_the_outliner_at_its_own_scale(outlined, tmp_path):
+def test_screening_borrows_the_outliner_at_its_own_scale(outlined, tmp_path, monkeypatch):
     model = load_model(outlined / "run")
     write_demo_fields(tmp_path / "fields", fields=9)
     lone = shutil.copytree(outlined / "run/model", tmp_path / "away/model")
@@ -131,6 +137,21 @@ def test_screening_borrows_the_outliner_at_its_own_scale(outlined, tmp_path):
     feature = json.loads(next((tmp_path / "out").glob("syn*.geojson")).read_text())["features"][0]
     assert feature["properties"]["objectType"] == "cell"
     assert feature["properties"]["classification"]["name"] in set(cells["prediction"])
+
+    model = load_model(tmp_path / "run")
+    pixels = read_image(next((tmp_path / "fields").glob("*.png")))
+    with open_scan(write_slide(tmp_path / "a.tif", pixels)) as scan:
+        every = screen_scan(replace(model, outline_all=True), scan).rows
+        whole = Model.table
+
+        def half_flagged(*given):
+            return whole(*given).assign(review="", flagged=lambda rows: rows.index % 2 == 0)
+
+        monkeypatch.setattr(Model, "table", half_flagged)
+        some = screen_scan(model, scan).rows
+    assert every["cell_area"].notna().all()
+    assert 0 < some["flagged"].sum() < len(some) == len(every)
+    assert some["cell_area"].equals(every["cell_area"].where(some["flagged"]))
 
 
 def test_predict_and_compare_say_what_to_use(outlined, tmp_path, capsys):

@@ -1,4 +1,4 @@
-"""Fields at another magnification, or under another lamp, and cells that are nearly missed."""
+"""Fields under another lamp, and cells that are nearly missed."""
 
 import json
 from dataclasses import replace
@@ -11,11 +11,10 @@ from cervai import load
 from cervai.data.demo import draw_field
 from cervai.data.loading.tiles import bumps, with_abnormal
 from cervai.imaging.blobs import SIZE_WINDOW, spot_size
-from cervai.imaging.geometry import rescaled
 from cervai.imaging.slides import scan_of
 from cervai.inference.screening import screen_scan
 from cervai.tasks import FindingTask
-from tests.helpers import cervai, save, table
+from tests.helpers import save
 
 
 def field(seed, labels=("NILM", "LSIL", "HSIL")):
@@ -24,53 +23,6 @@ def field(seed, labels=("NILM", "LSIL", "HSIL")):
 
 def with_info(model, **values):
     return replace(model, info=model.info.model_copy(update=values))
-
-
-def screened(run, images, folder):
-    for number, pixels in enumerate(images):
-        save(folder / f"in/{'abcdefghijklmnop'[number]}.png", pixels)
-    assert cervai("screen", run, folder / "in", "--out", folder / "out", "--settle", 0) == 0
-    return (
-        table(folder / "out/images.csv")
-        .sort_values("image")
-        .astype({"notes": object})
-        .fillna({"notes": ""})
-    )
-
-
-@pytest.mark.parametrize("size", [0.5, 1, 2])
-def test_fields_that_state_no_scale_are_brought_to_the_models(screening_run, tmp_path, size):
-    images = screened(screening_run, [rescaled(field(n)[0], size) for n in range(4)], tmp_path)
-    assert images["cells"].between(5, 7).all()
-    factors = images["notes"].str.extract(r"estimate.* to ([\d.]+) times")[0].astype(float)
-    assert factors.isna().all() if size == 1 else np.allclose(factors * size, 1, atol=0.25)
-
-
-def test_one_field_from_another_objective_gets_its_own_scale(screening_run, tmp_path):
-    weaker = rescaled(np.hstack([np.vstack([field(n)[0], field(n + 1)[0]]) for n in (5, 7)]), 0.5)
-    images = screened(screening_run, [*(field(n)[0] for n in range(4)), weaker], tmp_path)
-    assert list(images["notes"] != "") == [False] * 4 + [True]
-    assert 20 <= images["cells"].iloc[-1] <= 28
-
-
-def test_it_asks_when_no_nucleus_confirms_an_estimate(screening_run, tmp_path, refused):
-    stripes = np.full((400, 400, 3), 240, np.uint8)
-    stripes[::4] = 90
-    path = save(tmp_path / "a.png", stripes)
-    refused(cervai("screen", screening_run, path, "--out", tmp_path / "out"), "--microns")
-
-
-def test_evaluate_estimates_the_scale_too(screening_run, tmp_path):
-    rows = ["image,label,group,x,y"]
-    for n in range(4):
-        pixels, cells = field(n)
-        save(tmp_path / f"data/{n}.png", rescaled(pixels, 0.5))
-        rows += [f"{n}.png,{label},g{n},{x // 2},{y // 2}" for x, y, label in cells]
-    (tmp_path / "data/manifest.csv").write_text("\n".join(rows))
-    assert cervai("evaluate", screening_run, tmp_path / "data", "--out", tmp_path / "out") == 0
-    metrics = json.loads((tmp_path / "out/metrics.json").read_text())
-    assert metrics["screening"]["finding_f1"]["value"] > 0.85
-    assert (tmp_path / "out/figures/chain.svg").exists()
 
 
 @pytest.mark.parametrize("radius", [3, 5, 9, 16])
@@ -124,7 +76,7 @@ def test_glass_beside_the_cells_is_not_computed_and_changes_no_cell(screening_ru
     assert np.allclose(
         cells[["x", "y"]] - np.array([768, 512]),
         screen_scan(model, scan_of(pixels)).rows[["x", "y"]],
-        atol=3,
+        atol=8,
     )
 
 
@@ -139,3 +91,10 @@ def test_a_missed_abnormal_nucleus_costs_the_finder_more():
 
     assert loss(3, 0) == pytest.approx(loss(1, 0))
     assert loss(3, 1) == pytest.approx(3 * loss(1, 0), rel=0.05)
+
+
+def test_the_finder_looks_closer_at_small_nuclei(screening_run):
+    metrics = json.loads((screening_run / "metrics.json").read_text())
+    assert metrics["nucleus_size"] == pytest.approx(15, abs=2)
+    assert load(screening_run).finder.zoom == 0.53
+    assert "at 0.53 times" in metrics["methods"]

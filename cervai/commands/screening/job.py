@@ -82,6 +82,7 @@ class Job:
             identity=self.model.info.identity,
             microns=self.optics.given,
             model_microns=self.optics.trained,
+            outline_all=self.model.outline_all,
         )
 
     def _difference(self) -> str:
@@ -91,6 +92,8 @@ class Job:
             return f"of another model, {stored.model}"
         if stored.images != own.images and Path(stored.images).exists():
             return f"for another folder, {stored.images}"
+        if stored.outline_all != own.outline_all:
+            return f"made with{'' if stored.outline_all else 'out'} --outline-all"
         if replace(stored, images=own.images, model=own.model) != own:
             given = {"--microns": stored.microns, "--model-microns": stored.model_microns}
             return "made with " + " and ".join(
