@@ -14,6 +14,7 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from cervai import hardware
+from cervai.commands.prediction_store import PredictionStore
 from cervai.commands.results import PathLike, Results, opened
 from cervai.config.recipes import data_options
 from cervai.console import progress_bar, quietly, say, say_counts
@@ -71,10 +72,15 @@ def predict(
             say(SYNTHETIC_MODEL)
         inputs, left_out = find_inputs(Path(images), loaded.info.crop, options)
         reader = loaded.reader(inputs, microns)
+        root = (Path(images) if Path(images).is_dir() else Path(images).parent).resolve()
+        store = PredictionStore(loaded, root, reader.optics) if loaded.classifiers else None
         with staged(Path(out), Path(images)) as work:
-            writer = _Writer(loaded.suited_to(inputs), reader, work, explain, embeddings)
+            writer = _Writer(loaded.suited_to(inputs), reader, work, explain, embeddings, store)
             table = writer.write()
-            write_errors(work, [*left_out, *reader.failures])
+            left_out = [*left_out, *reader.failures]
+            write_errors(work, left_out)
+            if store and len(table):
+                store.write(work, table, left_out)
         _summarise(table, Path(out))
     return Results(Path(out))
 
@@ -86,6 +92,7 @@ class _Writer:
     folder: Path
     explain: bool
     embed: bool
+    store: PredictionStore | None
     features: list[np.ndarray] = field(default_factory=list)
 
     def write(self) -> pd.DataFrame:
@@ -106,14 +113,20 @@ class _Writer:
                 yield sample.pixels
 
         for result in self.model.run(pixels()):
-            self._save_pictures(result, waiting.popleft())
+            sample = waiting.popleft()
+            mask = self._save_pictures(result, sample)
+            if self.store:
+                self.store.add(sample, result.features, mask)
             self.features += [result.features] * self.embed
             yield result
 
-    def _save_pictures(self, result: Prediction, sample: Sample) -> None:
+    def _save_pictures(self, result: Prediction, sample: Sample) -> str:
+        """The name of its mask within the folder, if it has one."""
+        mask = ""
         try:
             if result.mask is not None:
-                _save(sample.as_given(result.mask, 0), self.folder / "masks", sample.source)
+                path = _save(sample.as_given(result.mask, 0), self.folder / "masks", sample.source)
+                mask = path.relative_to(self.folder).as_posix()
             if self.explain:
                 picture = sample.as_given(explained(self.model, result), BEYOND_FIELD)
                 _save(picture, self.folder / "heatmaps", sample.source)
@@ -122,6 +135,7 @@ class _Writer:
                 raise
             why = f"it has its row, but its picture cannot be saved ({error.strerror}). Rename it."
             self.reader.failures.append(LeftOut(sample.source.name, why))
+        return mask
 
 
 def _summarise(table: pd.DataFrame, out: Path) -> None:
@@ -133,7 +147,7 @@ def _summarise(table: pd.DataFrame, out: Path) -> None:
     say(f"{len(table):,} predictions are in {out / 'predictions.csv'}")
 
 
-def _save(pixels: np.ndarray, folder: Path, source: Input) -> None:
+def _save(pixels: np.ndarray, folder: Path, source: Input) -> Path:
     # A table may name files above or outside its folder; their pictures still stay inside ours.
     parts = [
         "__" if part == ".." else part.replace(":", "_") if index == 0 else part
@@ -146,6 +160,7 @@ def _save(pixels: np.ndarray, folder: Path, source: Input) -> None:
     if pixels.ndim == 2:  # By which an untouched mask is never taken for the truth.
         notes.add_text(PREDICTED, digest(pixels))
     Image.fromarray(pixels).save(path, pnginfo=notes)
+    return path
 
 
 def _fitting(name: str, ending: str) -> str:

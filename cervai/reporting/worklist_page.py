@@ -6,9 +6,13 @@ from pathlib import Path
 
 import pandas as pd
 
+from cervai.data.annotations.shapes import CELL
 from cervai.data.left_out import LeftOut
+from cervai.inference.catalogue import Scheme
 from cervai.inference.model import Model
 from cervai.inference.screened import SlideRecord
+from cervai.reporting import wording
+from cervai.reporting.overlays import class_colours
 from cervai.reporting.pages import write_page
 from cervai.reporting.slide_page import shared_values
 
@@ -37,6 +41,26 @@ def grouping_lines(slides: Sequence[SlideRecord]) -> list[str]:
             "To join them, give each slide a folder, or give --slide-pattern."
         )
     return lines
+
+
+def scheme_of(model: Model, command: str, whole: bool = False) -> Scheme:
+    """What the review page must know of a model, which it never opens."""
+    info, grades = model.info, bool(model.classifiers or model.slide_grader)
+    warnings = {
+        wording.SYNTHETIC_MODEL: info.synthetic,
+        wording.WEAK: info.weak,
+        wording.NOT_GRADED: not grades,
+    }
+    return Scheme(
+        command=command,
+        classes=info.classes if model.classifiers else [CELL] * bool(model.finder),
+        abnormal=info.abnormal if model.classifiers else [],
+        grades=(model.slide_grader or model).classes if grades else [],
+        colours=class_colours(info.classes, info.abnormal) if model.classifiers else {},
+        crop=info.crop,
+        whole=whole,
+        warnings=[text for text, holds in warnings.items() if holds],
+    )
 
 
 def write_worklist_page(

@@ -14,12 +14,13 @@ from cervai.commands.screening.slides import FIRST_COLUMNS, LATER_COLUMNS, count
 from cervai.commands.screening.tables import Table
 from cervai.data.left_out import ERRORS, LeftOut, write_errors
 from cervai.files import csv_text, read_json, remove_scratch, write_text
+from cervai.inference.catalogue import SCREEN, Catalogue, Entry
 from cervai.inference.image_status import CLEAR, SUMMARY
 from cervai.inference.screened import SlideRecord
 from cervai.inference.screening import cell_columns
 from cervai.inference.verdict import NEGATIVE, REVIEW, Urgency
 from cervai.reporting.slide_page import restate_slide_page
-from cervai.reporting.worklist_page import PICTURED, write_worklist_page
+from cervai.reporting.worklist_page import PICTURED, scheme_of, write_worklist_page
 from cervai.store import key_of
 
 CELL_COLUMNS = ["image", "x", "y", "prediction", "p_abnormal"]
@@ -54,6 +55,8 @@ def publish(job: Job, plan: Plan, waiting: list[str]) -> Worklist:
             (out / ERRORS).unlink(missing_ok=True)
         strips = [_strip(job, slide) for slide in slides[:PICTURED]]
         write_worklist_page(out, job.model, slides, strips, waiting, left_out)
+        entries = [_entry(plan, slide) for slide in slides]
+        Catalogue(job.results, scheme_of(job.model, SCREEN), entries, left_out, waiting).save()
     return Worklist(slides, waiting, left_out)
 
 
@@ -176,6 +179,15 @@ def _write_cells(job: Job, slides: dict[str, SlideRecord]) -> None:
         for name, slide in slides.items()
     }
     Table(job.results.out / "cells.csv", job.results.store).update({"": header} | versions, text_of)
+
+
+def _entry(plan: Plan, slide: SlideRecord) -> Entry:
+    """Files that were only copied, or graded by other criteria, keep their version."""
+    sizes = {name: stamp[:1] for name, stamp in slide.files.items()}
+    found = [(image["cells"], round(image.get("score") or 0, 2)) for image in slide.images]
+    outdated = plan.stamps.get(slide.name, slide.files) != slide.files
+    names = [image["image"] for image in slide.images]
+    return Entry(slide.name, key_of([sizes, found, outdated]), names, slide.row)
 
 
 def _strip(job: Job, slide: SlideRecord) -> list[str]:
