@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from cervai.errors import InputError
 
 if TYPE_CHECKING:
+    from cervai.commands.adapt import adapt
     from cervai.commands.audit import audit
     from cervai.commands.compare import compare
     from cervai.commands.cut import cut
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 __all__ = [
     "InputError",
     "Run",
+    "adapt",
     "audit",
     "compare",
     "cut",

@@ -18,6 +18,7 @@ TASK_COMMANDS = ("fit", "validate", "test")
 SETTINGS: dict[str, str | tuple[str, ...]] = {
     "pipeline": "",
     "compare": "wandb.",
+    "adapt": ("data.", "classifier."),
     "evaluate": ("data.", "finder.marks"),
     **dict.fromkeys(("audit", "cut", "export", "predict"), "data."),
 }
@@ -57,6 +58,28 @@ def _add_screening(sub: argparse.ArgumentParser) -> None:
     sub.epilog = "Exit status: 0, all is done; 3, some inputs failed; 2, nothing could be done."
 
 
+def _add_leak_checks(sub: argparse.ArgumentParser) -> None:
+    sub.add_argument("--run", type=Path, help="the run that trained a copied or exported MODEL")
+    sub.add_argument(
+        "--patients", choices=("same", "other"), help="whom ids name that the training data had too"
+    )
+
+
+def _add_adapting(sub: argparse.ArgumentParser) -> None:
+    add = sub.add_argument
+    add("labels", type=Path, metavar="LABELS", help="a dataset, or a folder that was reviewed")
+    add(
+        "--method",
+        choices=("auto", "refit", "finetune"),
+        default="auto",
+        help="auto fine-tunes from 1,000 labels, if every class has 30",
+    )
+    add("--split", type=Path, metavar="FILE", help="an earlier run's, whose test rows stay fixed")
+    add("--sensitivity", type=_within(float, 0.01, 1), help="for the threshold (the model's own)")
+    add("--seed", type=_within(int, 0, 2**31 - 1), default=0, help="chooses the test groups (0)")
+    _add_leak_checks(sub)
+
+
 def build_parser(helped: str = "") -> argparse.ArgumentParser:
     """Each argument has the name of its function's parameter. `helped` also lists its settings."""
     parser = argparse.ArgumentParser(
@@ -82,7 +105,7 @@ def build_parser(helped: str = "") -> argparse.ArgumentParser:
         sub.add_argument("--trust", default=(), metavar="MODULES", help="that a model may import")
 
     def on_model(name: str, purpose: str, *scales: str) -> argparse.ArgumentParser:
-        sub = command(name, purpose)
+        sub = command(name, purpose, "RUN" if name == "adapt" else "DIR")
         sub.add_argument("model", type=Path, metavar="MODEL", help="a run, or its model folder")
         add_trust(sub)
         for flag in scales:
@@ -117,14 +140,14 @@ def build_parser(helped: str = "") -> argparse.ArgumentParser:
 
     sub = on_model("evaluate", "score a saved model on another labelled dataset", "--model-microns")
     sub.add_argument("data", type=Path, metavar="PATH")
-    sub.add_argument("--run", type=Path, help="the run that trained a copied or exported MODEL")
-    sub.add_argument(
-        "--patients", choices=("same", "other"), help="whom ids name that the training data had too"
-    )
+    _add_leak_checks(sub)
     sub.add_argument("--by-slide", action="store_true", help="score slides, not marked cells")
     sub.add_argument(
         "--sensitivity", type=_within(float, 0.01, 1), help="at which slides are set aside (0.95)"
     )
+
+    sub = on_model("adapt", "fit a saved model to your laboratory's labels", "--model-microns")
+    _add_adapting(sub)
 
     sub = on_model("export", "save a model as ONNX, which predicts faster on a CPU")
     sub.add_argument(

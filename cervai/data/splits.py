@@ -170,12 +170,12 @@ def _listed(table: SampleTable, path: Path) -> pd.DataFrame:
     return sheet
 
 
-def holds_tests_of(table: SampleTable, path: Path) -> bool:
-    """Whether the dataset has every test row of a run's `split.csv`."""
-    if identity_columns(read_result_csv(path)) != table.identity:
-        return False
+def share_held(table: SampleTable, path: Path, role: str) -> float:
+    """Of that role's rows in a run's `split.csv`, the share that the dataset has."""
+    if not path.is_file() or identity_columns(read_result_csv(path)) != table.identity:
+        return 0
     sheet = _listed(table, path)
-    return bool((sheet["row"] >= 0)[sheet["role"] == "test"].all())
+    return float((sheet["row"] >= 0)[sheet["role"] == role].mean())
 
 
 def earlier_roles(table: SampleTable, path: Path) -> tuple[SampleTable, pd.DataFrame]:

@@ -119,6 +119,14 @@ class Calibration:
         """A model of format 3 fitted nothing for its network alone, which then stays unscaled."""
         return replace(self, scaling=self.network_alone or Scaling(), network_alone=None)
 
+    def before_last_round(self) -> "Calibration":
+        """Without its last correction, for labels that include those of that round."""
+        scaling, alone = (
+            each and each.model_copy(update={"corrections": each.corrections[:-1]})
+            for each in (self.scaling, self.network_alone)
+        )
+        return replace(self, scaling=scaling or self.scaling, network_alone=alone)
+
     def answers(self, evidence: Evidence) -> Answers:
         *earlier, probabilities = steps = self.scaling.steps(evidence)
         decision = decide(probabilities, self.abnormal)

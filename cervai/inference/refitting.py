@@ -24,12 +24,16 @@ UNKNOWN = -1
 
 @dataclass(frozen=True)
 class Lessons:
-    """A row for each labelled cell. Its class is `UNKNOWN` if only `sick` or not was said."""
+    """A row for each labelled cell. Its class is `UNKNOWN` if only `sick` or not was said.
+
+    `fresh` are the cells that the model has not learned from already.
+    """
 
     evidence: Evidence
     classes: np.ndarray
     sick: np.ndarray
     groups: np.ndarray
+    fresh: np.ndarray
 
 
 def folds_of(groups: np.ndarray) -> np.ndarray:
@@ -93,7 +97,8 @@ def corrected(
         sides, labels = by_side(earlier, abnormal), lessons.sick.astype(int)
         known["side"], unseen = _validated(values, sides, labels, folds, emphasis)
         known |= _guards(earlier, abnormal, lessons)
-        threshold = fit_threshold(unseen[:, 1], lessons.sick, sensitivity)
+        fresh = lessons.fresh | ((lessons.fresh & lessons.sick).sum() < FEWEST_OF_A_CLASS)
+        threshold = fit_threshold(unseen[fresh, 1], lessons.sick[fresh], sensitivity)
         scaling = scaling.model_copy(update={"threshold": threshold, "sensitivity": sensitivity})
     corrections = [*scaling.corrections, Correction.model_validate(known)]
     return scaling.model_copy(update={"corrections": corrections})

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cervai.console import say
-from cervai.data.splits import Split, holds_tests_of
+from cervai.data.splits import Split, share_held
 from cervai.data.table import SampleTable
 from cervai.errors import InputError, listing
 from cervai.inference.folder import find_model, load_model
@@ -24,10 +24,14 @@ def open_start(path: Path, trust: Collection[str], given: Collection[str], out: 
     require_unexported(path, start.model)
     if start.model.folder.resolve().is_relative_to(out.resolve()):
         raise InputError(f"{out} holds the model of --init. Give --out a new folder.")
-    settled = tuple(f"{name}.{key}" for name in start.sections for key in SETTLED[name])
-    if idle := [key for key in given if ".".join(key.split(".")[:2]) in settled]:
-        raise InputError(f"The networks come from --init. Leave these out:{listing(idle)}")
+    refuse_settled(start.sections, given, "--init")
     return start
+
+
+def refuse_settled(sections: Collection[str], given: Collection[str], source: str) -> None:
+    settled = [f"{name}.{key}" for name in sections for key in SETTLED[name]]
+    if idle := [key for key in given if ".".join(key.split(".")[:2]) in settled]:
+        raise InputError(f"The networks come from {source}. Leave these out:{listing(idle)}")
 
 
 def started(data: RunData, start: Start, sections: Collection[str]) -> RunData:
@@ -62,7 +66,7 @@ def split_for_round(pipeline: Pipeline, table: SampleTable) -> Split:
     if not settings.init or settings.split or settings.folds > 1 or "role" in table.rows:
         return pipeline.split(table)
     path, fold = split_file_of(settings.init)
-    if not (path.is_file() and holds_tests_of(table, path)):
+    if share_held(table, path, "test") < 1:
         return pipeline.split(table)
     say(f"  The test rows of {path} stay fixed.")
     split = replace(pipeline, settings=settings.model_copy(update={"split": path})).split(table)

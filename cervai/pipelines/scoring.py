@@ -23,12 +23,12 @@ def prediction_rows(
     rows, predicted = table.rows, model.with_batch_marks(predicted).set_axis(table.rows.index)
     parts = [rows[["image", "group", "label"]], predicted, rows[table.identity[1:]]]
     if table.classes != model.classes and model.classes:
-        parts[1:2] = [_as_binary(predicted, model.info.abnormal)]
+        parts[1:2] = [as_binary(predicted, model.info.abnormal)]
         parts.append(predicted["prediction"].rename("model_prediction"))
     return pd.concat(parts, axis=1)
 
 
-def _as_binary(predicted: pd.DataFrame, abnormal: list[str]) -> pd.DataFrame:
+def as_binary(predicted: pd.DataFrame, abnormal: list[str]) -> pd.DataFrame:
     sick = predicted["p_abnormal"]
     called = np.where(predicted["prediction"].isin(abnormal), "abnormal", "normal")
     columns = {"prediction": called, "p_abnormal": sick, "p:normal": 1 - sick, "p:abnormal": sick}

@@ -6,11 +6,32 @@ from typing import Any
 import pandas as pd
 
 from cervai.reporting.tables import markdown_table, markdown_text
-from cervai.reporting.wording import DISCLAIMER, NOT_GRADED, SYNTHETIC, score_lines, warnings
+from cervai.reporting.wording import (
+    DISCLAIMER,
+    NOT_GRADED,
+    SYNTHETIC,
+    gain_lines,
+    score_lines,
+    warnings,
+)
 
 ANY_IMAGE = (
     " Any image gets one of the classes, even if it shows no cell, so read the `review` column."
 )
+
+
+def _descent(adaptation: Mapping[str, Any]) -> str:
+    original = adaptation["original"]
+    how = "fine-tuned" if adaptation["method"] == "finetune" else "refitted"
+    text = (
+        f"It is the {original['variant']} model {original['identity']}, {how} on "
+        f"{adaptation['learned']:,} labelled cells. That model learned from "
+        f"{original['trained_on']}. {' '.join([adaptation['verdict'], *adaptation['notes']])}"
+    )
+    gains = pd.DataFrame(
+        gain_lines(adaptation), columns=["Metric", "Before", "After", "Difference"]
+    )
+    return f"## Descent\n\n{markdown_text(text)}\n\n{markdown_table(gains)}\n"
 
 
 def model_card(metrics: Mapping[str, Any], entry: Mapping[str, Any]) -> str:
@@ -26,7 +47,9 @@ def model_card(metrics: Mapping[str, Any], entry: Mapping[str, Any]) -> str:
         f"reached a sensitivity of {entry['sensitivity']:g} on validation rows."
     )
     use, answers = 'cervai.load("path/to/this/folder").predict("path/to/images")', ANY_IMAGE
-    classes = f"The classes are: {markdown_text(', '.join(metrics['classes']))}.{flagging}"
+    adaptation = metrics.get("adaptation")  # Its labels may have had fewer classes than it has.
+    names = (adaptation or metrics)["classes"]
+    classes = f"The classes are: {markdown_text(', '.join(names))}.{flagging}"
     if "slides" in metrics or not metrics["classes"]:
         use = 'cervai.screen("path/to/this/folder", "path/to/fields", out="results")'
     if not metrics["classes"]:
@@ -46,7 +69,7 @@ import cervai
 
 {classes}
 
-## Scores
+{_descent(adaptation) if adaptation else ""}## Scores
 
 On {metrics["test_samples"]:,} test samples in {metrics["test_groups"]:,} groups.\
 {pooled * (len(metrics["models"]) > 1)}

@@ -80,4 +80,4 @@ def _split_counts(split: pd.DataFrame) -> pd.DataFrame:
     split = split.drop_duplicates(["fold", "slide"]) if "slide" in split else split
     counts = split.groupby(["fold", "role"])["group"].agg(["size", "nunique"])
     text = counts["size"].astype(str) + " in " + counts["nunique"].astype(str) + " groups"
-    return text.unstack()[list(ROLES)].reset_index()
+    return text.unstack().filter(ROLES).reset_index()

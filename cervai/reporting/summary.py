@@ -6,7 +6,14 @@ from textwrap import indent
 from typing import Any
 
 from cervai.console import say
-from cervai.reporting.wording import SYNTHETIC, review_line, score_lines, slide_lines, warnings
+from cervai.reporting.wording import (
+    SYNTHETIC,
+    gain_lines,
+    review_line,
+    score_lines,
+    slide_lines,
+    warnings,
+)
 
 FILES = (
     "report.html",
@@ -41,3 +48,13 @@ def print_summary(metrics: Mapping[str, Any], folder: Path) -> None:
     for name in FILES:
         if (folder / name).exists():
             say(f"  {folder / name}")
+
+
+def print_adaptation(metrics: Mapping[str, Any], folder: Path) -> None:
+    adaptation = metrics["adaptation"]
+    say(f"\n{adaptation['verdict']}")
+    for line in [*[SYNTHETIC] * metrics["synthetic"], *warnings(metrics), *adaptation["notes"]]:
+        say(f"  {line}")
+    for name, *scores in [["", "before", "after", "difference"], *gain_lines(adaptation)]:
+        say(f"  {name:<36}" + "".join(f"{score:<24}" for score in scores).rstrip())
+    say(f"  {folder / 'report.html'}\n  {folder / 'model'}")

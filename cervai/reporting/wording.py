@@ -143,6 +143,13 @@ def score_lines(metrics: Mapping[str, Any], headline: bool = False) -> list[tupl
     ]
 
 
+def gain_lines(adaptation: Mapping[str, Any]) -> list[list[str]]:
+    """Each score's name, its value before and after adapting, and their difference."""
+    sides = [adaptation[side] for side in ("before", "after", "difference")]
+    names = METRICS | {"accuracy": "Accuracy by class"}
+    return [[names[key], *(with_interval(side[key]) for side in sides)] for key in sides[0]]
+
+
 def warnings(metrics: Mapping[str, Any]) -> list[str]:
     """What undermines a run's or an evaluation's scores."""
     found = {

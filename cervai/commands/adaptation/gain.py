@@ -1,0 +1,97 @@
+"""Before and after on the same test cells, and what that means in plain words."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cervai.commands.adaptation.roles import FEWEST, are_enough, counted, kinds_of
+from cervai.data.table import SampleTable
+from cervai.evaluation.classification import Scores
+from cervai.evaluation.intervals import Statistics, estimate
+from cervai.evaluation.paired import Difference, paired_differences
+from cervai.pipelines.scoring import as_binary
+
+SIDES = ["normal", "abnormal"]
+BY_SIDE = ("balanced_accuracy", "auroc", "sensitivity", "specificity", "flagged_sensitivity")
+
+
+def _statistics(rows: pd.DataFrame, table: SampleTable) -> tuple[Statistics, dict[str, int]]:
+    """With the groups behind each. Balanced accuracy is between normal and abnormal, if any is."""
+    abnormal = list(table.abnormal or ())
+    by_class = by_side = Scores(rows, table.classes, abnormal)
+    if abnormal:
+        labels = np.where(by_class.sick, "abnormal", "normal")
+        sides = as_binary(rows, abnormal).assign(label=labels, group=rows["group"])
+        by_side = Scores(sides, SIDES, ["abnormal"])
+
+    def statistics(weights: np.ndarray) -> dict[str, np.ndarray]:
+        found = by_side(weights)
+        if abnormal:  # Undefined without one side, where the mean over classes would skip it.
+            found["balanced_accuracy"] = (found["sensitivity"] + found["specificity"]) / 2
+        kept = {name: found[name] for name in BY_SIDE if name in found}
+        return kept | {"accuracy": by_class(weights)["accuracy"]}
+
+    return statistics, by_side.support()
+
+
+def _as_estimate(gap: Difference) -> dict[str, float | None]:
+    values = zip(("value", "low", "high"), (gap.value, *gap.interval), strict=True)
+    return {name: None if np.isnan(value) else value for name, value in values}
+
+
+def gain_of(before: pd.DataFrame, after: pd.DataFrame, test: SampleTable) -> dict[str, Any]:
+    """The two tables of predictions have the same rows."""
+    groups = after["group"].to_numpy()
+    (old, support), (new, _) = (_statistics(rows, test) for rows in (before, after))
+    gaps = paired_differences(new, old, groups, [*BY_SIDE, "accuracy"])
+    gain: dict[str, Any] = {
+        "before": estimate(old, groups, support),
+        "after": estimate(new, groups, support),
+        "difference": {name: _as_estimate(gap) for name, gap in gaps.items()},
+    }
+    outcome, verdict = _verdict(gain, gaps["balanced_accuracy"], test)
+    lost = _lost(before, after, test)
+    return {"outcome": outcome, "verdict": f"{verdict} {lost}".strip(), **gain}
+
+
+def _verdict(gain: Mapping[str, Any], gap: Difference, test: SampleTable) -> tuple[str, str]:
+    if not are_enough(kinds_of(test)):
+        return "too few", (
+            f"The labels are too few to tell whether adapting helped: {counted(test)} cells could "
+            f"be kept apart to measure it, and that takes at least {FEWEST} of each."
+        )
+    old, new = (gain[side]["balanced_accuracy"]["value"] for side in ("before", "after"))
+    change = (
+        f"on {len(test.rows):,} cells that it did not learn from, balanced accuracy went from "
+        f"{old:.0%} to {new:.0%}"
+    )
+    low, high = gap.interval
+    if low > 0:
+        return "helped", f"Adapting helped: {change}."
+    if high < 0:
+        return "worse", f"Adapting made the model worse, so keep the original: {change}."
+    if gap.value <= 0:
+        return "did not help", f"Adapting did not help: {change}."
+    return "too few", (
+        f"The labels are too few to tell whether adapting helped: {change}, which may be chance. "
+        "Label more cells, on more slides."
+    )
+
+
+def _lost(before: pd.DataFrame, after: pd.DataFrame, test: SampleTable) -> str:
+    """A gain on the whole must not hide abnormal cells that are now missed."""
+    sick, was, now = (
+        column.isin(test.abnormal or ()).to_numpy()
+        for column in (after["label"], before["prediction"], after["prediction"])
+    )
+    if not (lost := sick & was & ~now).any():
+        return ""
+    silent = lost & ~after["flagged"].to_numpy(bool) & (after["review"] == "").to_numpy()
+    gained = sick & ~was & now
+    return (
+        f"Of {sick.sum():,} abnormal cells, it calls {lost.sum():,} normal that the original "
+        f"caught ({silent.sum():,} with no flag or mark), and catches {gained.sum():,} "
+        "that the original missed."
+    )

@@ -1,0 +1,148 @@
+"""An adapted model's run folder, which is like any other run's."""
+
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from cervai import __version__
+from cervai.commands.adaptation.gain import gain_of
+from cervai.commands.adaptation.roles import Roles, counted
+from cervai.commands.trial import Trial
+from cervai.config.settings import Settings
+from cervai.data.left_out import write_errors
+from cervai.data.loading.cache import content_key
+from cervai.data.table import SampleTable
+from cervai.evaluation.intervals import RESAMPLES
+from cervai.files import write_csv, write_json, write_text
+from cervai.inference.folder import describe, load_model, save_model, verify_model
+from cervai.inference.model import Model
+from cervai.inference.refitting import FOLDS
+from cervai.pipelines.run_folder import RunFolder
+from cervai.pipelines.runner import fitted_values
+from cervai.pipelines.scoring import prediction_rows
+from cervai.pipelines.seen import Seen
+from cervai.reporting.examples import Examples
+from cervai.reporting.methods import epochs_of, grouping_sentence
+from cervai.reporting.model_card import model_card
+from cervai.reporting.pages import write_scores_page
+from cervai.store import key_of
+
+CHOSEN = (
+    "Some of the cells that measure the gain were chosen by a person or for their difficulty, and "
+    "not at random, so the figures hold for cells like those."
+)
+
+
+@dataclass(frozen=True)
+class Record:
+    """`inherited` is what the original learned from, if that is known."""
+
+    trial: Trial
+    roles: Roles
+    settings: Settings
+    inherited: Seen | None
+    trust: list[str]
+
+    @property
+    def learned(self) -> SampleTable:
+        split = self.roles.split
+        return split.table.part(split.table.rows[split.roles[0].isin(["train", "val"])])
+
+    def write(self, out: Path, adapted: Model, stages: list[dict[str, Any]]) -> None:
+        trial, run, split = self.trial, RunFolder(out), self.roles.split
+        data_key = key_of(["adapted", trial.model.info.identity, content_key(split.table)])
+        run.begin(self.settings, data_key, split.as_rows())
+        # What is scored is what is shipped: the saved folder, on the raw files.
+        model, test = self._saved(adapted, out), split.part(0, "test")
+        tables = trial.pipeline.score(model, test, examples := Examples())
+        graded = trial.pipeline.graded(trial.model, test)
+        before = prediction_rows(trial.model, graded, trial.model.run(graded.images()))
+        adaptation = gain_of(before, tables["predictions.csv"], graded) | self._descent(
+            model, stages
+        )
+        entry = {"folder": "model", "fold": 0, "seed": self.settings.seed, **fitted_values(model)}
+        metrics = {
+            "cervai": __version__,
+            "variant": model.info.variant,
+            "dataset": split.table.describe(),
+            "synthetic": model.info.synthetic,
+            "adaptation": adaptation,
+            "seen": None if trial.seen is None else int(trial.seen.sum()),
+            "namesakes": trial.namesakes,
+            "grouping": split.table.grouping or "not grouped",
+            "left_out": len(split.table.left_out),
+            "given_split": split.given,
+            "folds": 1,
+            "repeats": 1,
+            **trial.pipeline.summarise(tables, split.table),
+            "models": [entry],
+            "stages": stages,
+        }
+        metrics["methods"] = self._methods(metrics)
+        for name, rows in (tables | {"before.csv": before}).items():
+            write_csv(out / name, rows)
+        write_errors(out, split.table.left_out)
+        write_json(out / "metrics.json", metrics)
+        predictions = tables["predictions.csv"]
+        write_scores_page(out, metrics, predictions, examples, split.as_rows(), trial.audit)
+        write_text(out / "model" / "README.md", model_card(metrics, entry))
+        run.finish()
+
+    def _saved(self, model: Model, out: Path) -> Model:
+        folder, learned = out / "model", self.learned
+        descent = {
+            "trained_on": f"{model.info.trained_on}; adapted to {learned.describe()}",
+            "synthetic": model.info.synthetic or learned.synthetic,
+        }
+        model = replace(model, info=model.info.model_copy(update=descent))
+        if model.exported:
+            saved = verify_model(model.folder)
+            folder.mkdir()
+            for name in filter(lambda name: ".onnx" in name, saved["sha256"]):
+                shutil.copyfile(model.folder / name, folder / name)
+            identity = describe(model, folder, saved["runtime"])
+        else:
+            identity = save_model(model, folder)
+        own = Seen.of(self.trial.survey, learned.rows)
+        Seen.joined(filter(None, [self.inherited, own])).save(out, identity)
+        return load_model(folder, self.trust)
+
+    def _descent(self, model: Model, stages: list[Any]) -> dict[str, Any]:
+        original, corrections = self.trial.model.info, model.calibration.scaling.corrections
+        kept = [model.classes[place] for place in corrections[-1].kept] if corrections else []
+        unused = int((self.roles.split.roles[0] == "").sum())
+        notes = {
+            CHOSEN: self.roles.chosen,
+            f"The labels show too few cells of {', '.join(kept)}. Such cells keep at least the "
+            "probability that the original gave them.": kept,
+            f"{unused:,} labelled cells are not used, as their slides measure the gain.": unused,
+        }
+        return {
+            "method": "finetune" if stages else "refit",
+            "original": original.model_dump(include={"identity", "variant", "trained_on"}),
+            "classes": model.classes,
+            "learned": len(self.learned.rows),
+            "notes": list(filter(notes.get, notes)),
+        }
+
+    def _methods(self, metrics: Mapping[str, Any]) -> str:
+        original, learned = self.trial.model.info, self.learned
+        how = (
+            "Its networks stayed as they were. A logistic regression on their features and on its "
+            "own answers corrected those, with every class weighing the same. Its regularisation "
+            f"and the threshold were chosen by {FOLDS}-fold cross-validation."
+        )
+        if metrics["stages"]:
+            how = (
+                f"Its classifier was fine-tuned for {epochs_of(metrics['stages'])}. The epoch, the "
+                "temperature and the threshold were chosen on a fifth of those cells' groups."
+            )
+        return (
+            f"With cervai {__version__}, we adapted the {original.variant} model "
+            f"{original.identity}, from a run on {original.trained_on}, to {counted(learned)} "
+            f"cells of {learned.name}. {how} {grouping_sentence(metrics['grouping'])} Both models "
+            "were scored on the same groups, which neither had learned from. The 95% intervals "
+            f"come from {RESAMPLES:,} resamples of whole groups."
+        )

@@ -1,0 +1,110 @@
+"""`cervai adapt`, from a dataset. The reviewed folder is in test_adapt_reviewed.py."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import cervai
+from cervai.data.demo import STAINS, draw_cell
+from cervai.fingerprint import sha256_of
+from tests.helpers import RELEASED, save, table
+from tests.helpers import cervai as command
+
+CLASSES = ["NILM", "LSIL", "HSIL"]
+
+
+@pytest.fixture(scope="module")
+def laboratory(tmp_path_factory):
+    """24 patients whose slides are stained otherwise."""
+    root, random, rows = tmp_path_factory.mktemp("laboratory"), np.random.default_rng(7), []
+    for number in range(144):
+        label = [*CLASSES, "NILM"][number % 4]
+        save(root / f"{number}.png", draw_cell(label, STAINS[0], random)[0][..., ::-1])
+        rows.append((f"{number}.png", label, f"new{number // 6}"))
+    pd.DataFrame(rows, columns=["image", "label", "patient"]).to_csv(root / "all.csv", index=False)
+    return root / "all.csv"
+
+
+def edited(labels, name, change):
+    change(table(labels)).to_csv(labels.with_name(f"{name}.csv"), index=False)
+    return labels.with_name(f"{name}.csv")
+
+
+def contents(folder):
+    return {path: sha256_of(path) for path in folder.rglob("*") if path.is_file()}
+
+
+def test_an_adapted_model_is_an_ordinary_run(all_runs, demo, laboratory, tmp_path):
+    original, steps = all_runs / "roi", []
+    before = contents(original)
+    early = edited(laboratory, "early", lambda rows: rows[:120])
+    run = cervai.adapt(original, early, out=tmp_path / "a", progress=lambda *s: steps.append(s))
+    assert contents(original) == before
+    shares = [share for _, share in steps]
+    assert shares == sorted(shares) and shares[-1] == 1
+
+    gain, split = run.metrics["adaptation"], run.table("split")
+    assert gain["outcome"] == "helped" and gain["verdict"].startswith("Adapting helped")
+    assert gain["difference"]["balanced_accuracy"]["low"] > 0
+    assert (split.groupby("group")["role"].nunique() == 1).all()
+    for side, rows in (("before", run.table("before")), ("after", run.predictions)):
+        right = (rows["label"] == rows["prediction"]).mean()
+        assert gain[side]["accuracy"]["value"] == pytest.approx(right)
+    parent = cervai.load(original).info.identity
+    assert run.model.info.identity != parent
+    assert parent in (run.path / "model/README.md").read_text()
+    assert gain["verdict"] in (run.path / "report.html").read_text()
+
+    again = cervai.evaluate(run, early, out=tmp_path / "e", quiet=True).predictions
+    assert set(again["image"][again["scored"]]) == set(run.predictions["image"])
+    assert cervai.evaluate(run, demo, out=tmp_path / "old", quiet=True).metrics["seen"] > 40
+
+    later = cervai.adapt(run, laboratory, out=tmp_path / "b", quiet=True)
+    assert len(later.model.calibration.scaling.corrections) == 1
+    assert later.metrics["adaptation"]["learned"] == gain["learned"] + 24
+    assert len(cervai.compare([run, later], out=tmp_path / "c", quiet=True))
+
+
+def test_binary_labels_adapt_an_export_and_keep_its_classes(all_runs, laboratory, tmp_path):
+    def sides(rows):
+        return rows.assign(label=np.where(rows["label"] == "NILM", "normal", "abnormal"))
+
+    labels, original = edited(laboratory, "binary", sides), all_runs / "baseline"
+    exported = cervai.export(original, out=tmp_path / "onnx", quiet=True)
+    one = cervai.adapt(exported, labels, out=tmp_path / "a", run=original, quiet=True)
+    other = cervai.adapt(original, labels, out=tmp_path / "b", quiet=True)
+    assert one.model.exported and one.model.classes == CLASSES
+    assert np.allclose(one.predictions["p_abnormal"], other.predictions["p_abnormal"], atol=0.02)
+    assert "NILM, LSIL, HSIL" in (one.path / "model/README.md").read_text()
+
+
+def test_fine_tuning_changes_the_classifier_alone(all_runs, laboratory, tmp_path):
+    original, flags = all_runs / "roi", ["--method", "finetune", "--classifier.epochs", 1]
+    assert command("adapt", original, laboratory, "--out", tmp_path, *flags) == 0
+    for name, same in (("segmenter", True), ("classifier-0", False)):
+        old, new = (sha256_of(run / f"model/{name}.safetensors") for run in (original, tmp_path))
+        assert (old == new) == same
+    assert set(table(tmp_path / "split.csv")["role"]) == {"train", "val", "test"}
+
+
+def test_it_says_when_the_test_cells_are_too_few(laboratory, tmp_path):
+    labels = edited(laboratory, "few", lambda rows: rows[:24])
+    verdict = cervai.adapt(RELEASED[0], labels, out=tmp_path).metrics["adaptation"]["verdict"]
+    assert verdict.startswith("The labels are too few to tell")
+
+
+@pytest.mark.parametrize(
+    ("change", "flags", "words"),
+    [
+        (lambda rows: rows[rows["label"] == "NILM"], [], ["too few", "0 abnormal"]),
+        (lambda rows: rows.assign(patient="one"), [], ["too few", "one slide or patient"]),
+        (lambda rows: rows[rows["label"] != "HSIL"], ["--method", "finetune"], ["forget HSIL"]),
+        (lambda rows: rows, ["--classifier.epochs", 1], ["only with --method finetune"]),
+    ],
+)
+def test_what_cannot_be_done_is_refused(
+    all_runs, laboratory, tmp_path, refused, change, flags, words
+):
+    labels, out = edited(laboratory, tmp_path.name, change), tmp_path / "out"
+    refused(command("adapt", all_runs / "baseline", labels, "--out", out, *flags), *words)
+    assert not out.exists()
