@@ -21,7 +21,7 @@ def data_file(path: Path) -> Path:
 class ExportedNetwork(nn.Module):
     """Each core runs its own images, which is faster than sharing out every layer."""
 
-    exported = True
+    exported, blocks = True, 0
 
     def __init__(self, spec: dict[str, Any], path: Path) -> None:
         super().__init__()

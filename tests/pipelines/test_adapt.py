@@ -15,11 +15,11 @@ CLASSES = ["NILM", "LSIL", "HSIL"]
 
 @pytest.fixture(scope="module")
 def laboratory(tmp_path_factory):
-    """24 patients whose slides are stained otherwise."""
+    """24 patients, under a much dimmer lamp."""
     root, random, rows = tmp_path_factory.mktemp("laboratory"), np.random.default_rng(7), []
     for number in range(144):
         label = [*CLASSES, "NILM"][number % 4]
-        save(root / f"{number}.png", draw_cell(label, STAINS[0], random)[0][..., ::-1])
+        save(root / f"{number}.png", draw_cell(label, STAINS[0], random)[0] // 2)
         rows.append((f"{number}.png", label, f"new{number // 6}"))
     pd.DataFrame(rows, columns=["image", "label", "patient"]).to_csv(root / "all.csv", index=False)
     return root / "all.csv"
@@ -35,7 +35,7 @@ def contents(folder):
 
 
 def test_an_adapted_model_is_an_ordinary_run(all_runs, demo, laboratory, tmp_path):
-    original, steps = all_runs / "roi", []
+    original, steps = all_runs / "baseline", []
     before = contents(original)
     early = edited(laboratory, "early", lambda rows: rows[:120])
     run = cervai.adapt(original, early, out=tmp_path / "a", progress=lambda *s: steps.append(s))
@@ -45,7 +45,7 @@ def test_an_adapted_model_is_an_ordinary_run(all_runs, demo, laboratory, tmp_pat
 
     gain, split = run.metrics["adaptation"], run.table("split")
     assert gain["outcome"] == "helped" and gain["verdict"].startswith("Adapting helped")
-    assert gain["difference"]["balanced_accuracy"]["low"] > 0
+    assert gain["difference"]["accuracy"]["low"] > 0
     assert (split.groupby("group")["role"].nunique() == 1).all()
     for side, rows in (("before", run.table("before")), ("after", run.predictions)):
         right = (rows["label"] == rows["prediction"]).mean()

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from cervai.commands.adaptation.roles import FEWEST, are_enough, counted, kinds_of
+from cervai.data.grouping.choice import FEWEST_GROUPS
 from cervai.data.table import SampleTable
 from cervai.evaluation.classification import Scores
-from cervai.evaluation.intervals import Statistics, estimate
+from cervai.evaluation.intervals import NO_WIDTH, Statistics, estimate
 from cervai.evaluation.paired import Difference, paired_differences
 from cervai.pipelines.scoring import as_binary
 
@@ -51,12 +52,21 @@ def gain_of(before: pd.DataFrame, after: pd.DataFrame, test: SampleTable) -> dic
         "after": estimate(new, groups, support),
         "difference": {name: _as_estimate(gap) for name, gap in gaps.items()},
     }
-    outcome, verdict = _verdict(gain, gaps["balanced_accuracy"], test)
+    gap = gaps["balanced_accuracy"]
+    outcome, verdict = _verdict(gain, gap.value, _is_beyond_chance(gap, test), test)
     lost = _lost(before, after, test)
     return {"outcome": outcome, "verdict": f"{verdict} {lost}".strip(), **gain}
 
 
-def _verdict(gain: Mapping[str, Any], gap: Difference, test: SampleTable) -> tuple[str, str]:
+def _is_beyond_chance(gap: Difference, test: SampleTable) -> bool:
+    """Resampling cannot show how a kind of cell varies if only one group has it."""
+    groups = test.rows["group"].groupby(kinds_of(test)).nunique()
+    if np.isnan(gap.margin):  # Every group shows the very same difference.
+        return groups.min() >= FEWEST_GROUPS and abs(gap.value) >= NO_WIDTH
+    return groups.min() > 1 and abs(gap.value) > gap.margin
+
+
+def _verdict(gain: Mapping[str, Any], gap: float, sure: bool, test: SampleTable) -> tuple[str, str]:
     if not are_enough(kinds_of(test)):
         return "too few", (
             f"The labels are too few to tell whether adapting helped: {counted(test)} cells could "
@@ -67,12 +77,11 @@ def _verdict(gain: Mapping[str, Any], gap: Difference, test: SampleTable) -> tup
         f"on {len(test.rows):,} cells that it did not learn from, balanced accuracy went from "
         f"{old:.0%} to {new:.0%}"
     )
-    low, high = gap.interval
-    if low > 0:
+    if sure and gap > 0:
         return "helped", f"Adapting helped: {change}."
-    if high < 0:
+    if sure:
         return "worse", f"Adapting made the model worse, so keep the original: {change}."
-    if gap.value <= 0:
+    if gap < NO_WIDTH:
         return "did not help", f"Adapting did not help: {change}."
     return "too few", (
         f"The labels are too few to tell whether adapting helped: {change}, which may be chance. "
