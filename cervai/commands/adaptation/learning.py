@@ -64,8 +64,8 @@ def _stored(table: SampleTable, temperature: float) -> Evidence:
 
 def measurement_columns(model: Model, table: SampleTable) -> list[str]:
     """The size of any image but a cell's own crop would only tell the camera."""
-    follows_cell = not (table.crop or model.info.crop or table.unit in ("fields", "photographs"))
-    follows_cell = follows_cell and model.info.variant != "cervigram"
+    whole = table.unit in ("fields", "photographs") or model.info.lesions
+    follows_cell = not (whole or table.crop or model.info.crop)
     return [*OF_THE_MASK * bool(model.masker), *OF_THE_CROP * follows_cell]
 
 
