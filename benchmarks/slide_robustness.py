@@ -72,10 +72,11 @@ def trials(grader: SlideGrader, test: pd.DataFrame, everyone: pd.DataFrame) -> I
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("run", type=cervai.Run)
+    parser.add_argument("run", type=Path)
     parser.add_argument("fields", type=Path, help="the folder that the run read")
     given = parser.parse_args()
-    metrics, tested = given.run.metrics, given.run.table("split").query("role == 'test'")
+    run = cervai.Run(given.run)
+    metrics, tested = run.metrics, run.table("split").query("role == 'test'")
     files = [given.fields / name for name in tested["image"]]
     tested = tested.assign(
         file=files,
@@ -84,7 +85,8 @@ def main() -> None:
     )
     found = []
     for entry in metrics["models"]:
-        grader = cervai.load(given.run.path / entry["folder"]).slide_grader
+        grader = cervai.load(run.path / entry["folder"]).slide_grader
+        assert grader, "the run must be of the slides pipeline"
         for check, label, grade in trials(grader, tested[tested["fold"] == entry["fold"]], tested):
             called, sick = (name in grader.abnormal for name in (grade.prediction, label))
             silent = sick and not (called or grade.flagged or grade.review)

@@ -151,7 +151,7 @@ class SlideGrader:
         blends = [info.blends[sources_key(names)] for names in steps]
         opinions = np.vstack(
             [
-                blend.probabilities(logits, np.hstack([[], *map(further.get, names)])[None])
+                blend.probabilities(logits, np.hstack([[], *(further[n] for n in names)])[None])
                 for blend, names in zip(blends, steps, strict=True)
             ]
         )

@@ -1,10 +1,7 @@
 """Slides and their diagnoses, from a sheet, from class folders, or from their marked cells."""
 
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
-
-import pandas as pd
 
 from cervai.data import demo
 from cervai.data.annotations.exports import find_exports
@@ -149,7 +146,7 @@ def _labelled(table: SlideTable, options: DataOptions) -> SlideTable:
         rows = table.rows.assign(**{OWN_LABEL: table.rows["label"]})
         known = with_verdict(apply_scheme(table.with_rows(rows), options))
         marks = table.marks and apply_scheme(table.marks, _fitting(options, table.marks))
-        return SlideTable(**vars(known) | {"marks": marks})
+        return replace(SlideTable(**vars(known)), marks=marks)
     assert table.marks
     marks = apply_scheme(table.marks, options)
     abnormal, cells = require_abnormal(marks), table.rows[["image", "slide"]].merge(marks.rows)
@@ -184,8 +181,6 @@ def _grouped(table: SlideTable, options: DataOptions) -> SlideTable:
     )
     if groups.nunique() == rows["slide"].nunique() and not grouping and not alone:
         groups, grouping = rows["slide"], "slide"
-        with suppress(ValueError):
-            notes[notes.index(NOT_GROUPED)] = NO_PATIENTS
+        notes = [NO_PATIENTS if note == NOT_GROUPED else note for note in notes]
     notes += [ONE_IMAGE_EACH] * alone
-    rows = pd.DataFrame(rows.assign(group=groups))
-    return replace(table, rows=rows, notes=tuple(notes), grouping=grouping)
+    return replace(table, rows=rows.assign(group=groups), notes=tuple(notes), grouping=grouping)

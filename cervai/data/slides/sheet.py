@@ -130,7 +130,7 @@ def _images_of(path: Path, entries: Iterable[str], pattern: str | None) -> dict[
             fitting = known().get(same_id(entry), {})
         if len(fitting) > 1:
             raise InputError(f"{path}: {entry} fits several. Write its path:{listing(fitting)}")
-        found[entry] = next(iter(fitting.values()), None) or [entry]
+        found[entry] = [image for images in fitting.values() for image in images] or [entry]
     return found
 
 

@@ -27,7 +27,7 @@ from cervai.inference.model import Model
 from cervai.inference.slide_rule import grade_by_cells
 from cervai.pipelines.base import Pipeline, Tables
 from cervai.pipelines.scoring import classification_scores
-from cervai.pipelines.slides.stored import StoredSlides, each_slide
+from cervai.pipelines.slides.stored import StoredSlides, each_slide, scales_of
 from cervai.reporting.attention import Attended, add_attention
 from cervai.reporting.examples import Examples
 
@@ -116,9 +116,8 @@ def _graded(
     if not (grader := model.slide_grader):
         assert cells is not None
         by_cells = grade_by_cells(cells.rows, model.info)
-        side = (model.info.crop or 0) * (model.info.microns or 1)
-        side /= rows["microns"].fillna(model.info.microns).iloc[0] if model.info.microns else 1
-        places = cells.rows.assign(weight=by_cells.weights, side=round(side))
+        scales = np.take(scales_of(rows, stored.microns), cells.rows["place"])
+        places = cells.rows.assign(weight=by_cells.weights, side=(model.info.crop or 0) / scales)
         return _columns(by_cells, model.classes), places
     tiles = CellTable.load(stored.tiles(rows, grader.encoder))
     found = None if cells is None else [cells]
