@@ -43,14 +43,16 @@ def stained_places(scan: Scan, count: int, seed: int = 0) -> np.ndarray:
     return (places[chosen] + 0.5) * max(scan.size) / max(small.shape[:2])
 
 
-def windows_at(scan: Scan, places: np.ndarray, scale: float) -> list[np.ndarray]:
-    """Up to `WINDOWS` around these places, without those that show little but glass."""
+def windows_at(
+    scan: Scan, places: np.ndarray, scale: float, most: int = WINDOWS
+) -> list[np.ndarray]:
+    """Up to `most` around these places, without those that show little but glass."""
     windows, levelled = [], scan.levelled()
     for left, top in (places * scale - WINDOW / 2).astype(int).tolist():
         window = levelled.read(left, top, WINDOW, WINDOW, scale)
         if np.mean(window[::4, ::4].min(axis=2) < STAINED) > LEAST_STAINED:
             windows.append(window)
-        if len(windows) == WINDOWS:
+        if len(windows) == most:
             break
     return windows
 
@@ -77,25 +79,28 @@ def nucleus_sizes(finder: LearnedFinder, scan: Scan, octaves: float) -> np.ndarr
     return np.log2(known / (seen * CLOSER))
 
 
-def by_texture(
-    finder: LearnedFinder, ruler: Ruler, scan: Scan, start: float = 0, within: float = 1.5 * STEP
+def excess_at(
+    finder: LearnedFinder, ruler: Ruler, scan: Scan, octaves: float, count: int = WINDOWS
 ) -> float:
-    """Rescales the image until it looks like the training fields, `within` so many octaves.
+    """The octaves by which it looks too large at that scale. NaN if it shows only glass."""
+    windows = windows_at(scan, stained_places(scan, 3 * count), 2**octaves * finder.zoom, count)
+    return (
+        float(np.mean(textures(finder, windows) @ ruler.weights) + ruler.bias)
+        if windows
+        else math.nan
+    )
 
-    NaN if it never does.
-    """
-    places, octaves = stained_places(scan, 3 * WINDOWS), start
+
+def by_texture(finder: LearnedFinder, ruler: Ruler, scan: Scan, start: float = 0) -> float:
+    """Rescales the image until it looks like the training fields. NaN if it never does."""
+    octaves = start
     for attempt in range(ROUNDS):
-        if not (windows := windows_at(scan, places, 2**octaves * finder.zoom)):
-            break
-        excess = float(np.mean(textures(finder, windows) @ ruler.weights) + ruler.bias)
-        if abs(excess) < within:
-            return octaves - excess
+        excess = excess_at(finder, ruler, scan, octaves)
         if attempt >= ROUNDS // 2:  # It swings about the answer.
             excess /= 2
-            if abs(excess) < within:
-                return octaves - excess
-        octaves = STEP * round((octaves - excess) / STEP)
-        if abs(octaves) > FURTHEST:
+        if abs(excess) < 1.5 * STEP:
+            return octaves - excess
+        if not abs(octaves - excess) <= FURTHEST:
             break
+        octaves = STEP * round((octaves - excess) / STEP)
     return math.nan

@@ -13,10 +13,12 @@ from cervai.errors import InputError
 from cervai.imaging.slides import Scan, open_scan
 from cervai.inference.finding import LearnedFinder
 from cervai.inference.model import Model
-from cervai.inference.ruler import STEP, Ruler, by_texture, nucleus_sizes, stained_places
+from cervai.inference.ruler import STEP, Ruler, by_texture, excess_at, nucleus_sizes, stained_places
 
 SAMPLE, FEWEST_NUCLEI = 12, 3
 APART = 0.75  # In octaves. Two estimates that differ by more are not of one magnification.
+DOUBT = 0.5  # An image that seems this far from its batch is looked at alone.
+GLANCE = 2  # The windows that decide that.
 Source = tuple[Path, int]  # A file, and one of its scenes.
 
 
@@ -78,12 +80,12 @@ def batch_scale(model: Model, sources: Sequence[Source]) -> float:
 def own_scale(model: Model, scan: Scan, of_batch: float) -> float:
     """The batch's, unless both the image's texture and its nuclei show another."""
     (finder, ruler), start = _parts(model), math.log2(of_batch)
-    if abs(by_texture(finder, ruler, scan, start, APART) - start) >= APART:
+    if abs(excess_at(finder, ruler, scan, start, GLANCE)) >= DOUBT:
         texture = by_texture(finder, ruler, scan)
-        if abs(texture - start) > APART / 2:
+        if abs(texture - start) > DOUBT:
             nuclei = ruler.nucleus - nucleus_sizes(finder, scan, texture)
             with suppress(InputError):
                 scale = _confirmed(texture, nuclei)
-                if abs(np.median(nuclei) - start) > APART / 2:
+                if abs(np.median(nuclei) - start) > DOUBT:
                     return 1 if _is_models_own(texture, 1) else scale
     return of_batch

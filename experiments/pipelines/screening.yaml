@@ -7,7 +7,7 @@ finder:
   epochs: 50
   abnormal_weight: 3
   turns: 1
-  faint: 0.15
+  faint: 0.5
 classifier:
   size: 70
   tuned_blocks: null
@@ -15,4 +15,4 @@ classifier:
   step_budget: 1100
   epochs: 8
   turns: 2
-  turn_from: 0.1
+  turn_from: 0.25
