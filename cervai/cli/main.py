@@ -135,6 +135,13 @@ def build_parser(helped: str = "") -> argparse.ArgumentParser:
     )
     _add_screening(sub)
 
+    sub = command("review", "check cells and sign slides off in the browser", None)
+    sub.add_argument("results", type=Path, metavar="DIR", help="the --out of screen or predict")
+    sub.add_argument("--port", type=_within(int, 0, 65535), default=0, metavar="N", help="(any)")
+    sub.add_argument("--images", type=Path, metavar="FOLDER", help="where they were moved to")
+    sub.add_argument("--model", type=Path, metavar="MODEL", help="where it was moved to")
+    add_trust(sub)
+
     sub = command("cut", "cut what was marked in QuPath out of slides, to train on")
     sub.add_argument("slides", type=Path, metavar="SLIDES")
 
@@ -200,6 +207,10 @@ def _function(command: str) -> Callable[..., Any]:
         from cervai.data.download import download
 
         return download
+    if command == "review":
+        from cervai.review.server import serve
+
+        return serve
     if command == "dashboard":
         from cervai.reporting.dashboard import publish_dashboard
 

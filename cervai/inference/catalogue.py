@@ -36,6 +36,7 @@ class Scheme:
     crop: int | None
     whole: bool = False
     warnings: list[str] = field(default_factory=list)
+    abnormal_grades: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,11 @@ class Entry:
 
 @dataclass(frozen=True)
 class Picture:
-    """An image as the model was shown it. A `mask` is within the results' folder."""
+    """An image as the model saw it, with its number of `cells`. A `mask` is in the results."""
 
     name: str
+    slide: str
+    cells: int
     path: Path
     scene: int
     stamp: list[int]
@@ -132,6 +135,8 @@ class Catalogue:
         return {
             each.name: Picture(
                 each.name,
+                self.entry_of[each.name].name,
+                each.summary["cells"] or 0,
                 self.results.source(each),
                 each.scene,
                 each.stamp,
@@ -183,6 +188,8 @@ class Catalogue:
         return {
             row["image"]: Picture(
                 row["image"],
+                row["slide"],
+                len(self._places[row["image"]]),
                 Path(origin.images) / row["image"],
                 scene=0,
                 stamp=[row["bytes"], row["changed"]],
@@ -191,5 +198,5 @@ class Catalogue:
                 microns=origin.microns,
                 mask=row["mask"] if self.scheme.whole else "",
             )
-            for row in firsts[["image", *PICTURE_COLUMNS]].to_dict("records")
+            for row in firsts[["image", "slide", *PICTURE_COLUMNS]].to_dict("records")
         }

@@ -38,6 +38,7 @@ class Decision:
     answer: str
     label: str
     kept_apart: bool
+    added: bool
     who: str
     when: str
     model: str
@@ -87,7 +88,7 @@ def _shows_the_same(decision: Decision, picture: Picture) -> bool:
 class Decisions:
     """Any number of processes may read and add. Threads that share one must take turns.
 
-    `revision` counts the lines that were read, and `touched` has it for each image's last change.
+    `revision` counts the lines that were read, and `touched` names the images in them.
     """
 
     def __init__(self, results: Screened) -> None:
@@ -96,16 +97,16 @@ class Decisions:
         self.refresh()
 
     def _forget(self) -> None:
-        self.revision, self.last_who = 0, ""
-        self.touched: dict[str, int] = {}
+        self.revision = 0
+        self.touched: set[str] = set()
         self._end = 0
-        self._images_of: dict[str, list[str]] = {}  # By action.
+        self._actions: set[str] = set()
         self._undone: set[str] = set()
         self._cells: dict[str, dict[Point, list[Decision]]] = defaultdict(lambda: defaultdict(list))
         self._sign_offs: dict[str, list[SignOff]] = defaultdict(list)
 
     def __contains__(self, action: str) -> bool:
-        return action in self._images_of
+        return action in self._actions
 
     def refresh(self) -> None:
         """Read what was added. A last line without its end was never reported as saved."""
@@ -154,6 +155,11 @@ class Decisions:
         latest = self._latest(picture.name).items()
         return {point: each for point, each in latest if _shows_the_same(each, picture)}
 
+    def at(self, picture: Picture, point: Point) -> Decision | None:
+        latest = self._last(self._cells.get(picture.name, {}).get(point, []))
+        stands = latest and latest.answer != CLEARED and _shows_the_same(latest, picture)
+        return latest if stands else None
+
     def outdated(self, picture: Picture) -> int:
         return len(self._latest(picture.name)) - len(self.of(picture))
 
@@ -161,6 +167,11 @@ class Decisions:
         """The latest, even if it is of another version."""
         latest = self._last(self._sign_offs.get(entry.name, []))
         return latest if latest and latest.grade else None
+
+    @property
+    def has_sign_offs(self) -> bool:
+        """Even if all were withdrawn."""
+        return bool(self._sign_offs)
 
     def _latest(self, image: str) -> dict[Point, Decision]:
         latest = ((point, self._last(each)) for point, each in self._cells.get(image, {}).items())
@@ -183,9 +194,9 @@ class Decisions:
 
     def _apply(self, record: Mapping[str, Any]) -> None:
         author = {name: record[name] for name in ("who", "when", "model", "action")}
-        images = list(record.get("images", ()))
         for cell in record.get("cells", ()):
             said = {name: cell[name] for name in ("answer", "label", "kept_apart")}
+            said["added"] = cell.get("added", False)
             decision = Decision(**said, **author, **record["images"][cell["image"]])
             self._cells[cell["image"]][cell["x"], cell["y"]].append(decision)
         if signed := record.get("sign_off"):
@@ -193,9 +204,8 @@ class Decisions:
             self._sign_offs[signed["slide"]].append(sign_off)
         if undone := record.get("undoes"):
             self._undone.add(undone)
-            images = self._images_of.get(undone, [])
-        self._images_of[record["action"]], self.last_who = images, record["who"]
-        self.touched |= dict.fromkeys(images, self.revision + 1)
+        self._actions.add(record["action"])
+        self.touched.update(record.get("images", ()))
 
 
 def standing(found: Found, decisions: Decisions) -> dict[tuple[str, int, int], Decision]:
@@ -226,7 +236,7 @@ def decided_cells(out: str | os.PathLike[str]) -> CellTable:
     """
     catalogue = Catalogue.open(Path(out))
     decisions = Decisions(catalogue.results)
-    entries = [e for e in catalogue.entries if not decisions.touched.keys().isdisjoint(e.images)]
+    entries = [e for e in catalogue.entries if not decisions.touched.isdisjoint(e.images)]
     parts = [_labelled(found, decisions) for found in catalogue.found(entries, embeddings=True)]
     parts = [part for part in parts if len(part)]
     if not parts:
@@ -246,10 +256,9 @@ def _labelled(found: Found, decisions: Decisions) -> CellTable:
     places = places_among(cells.rows, keys)
     embeddings = np.full((len(keys), cells.embeddings.shape[1]), np.nan, np.float32)
     embeddings[places >= 0] = cells.embeddings[places[places >= 0]]
-    slides = dict(cells.rows[["image", "slide"]].drop_duplicates().to_numpy())
     pictures = [found.pictures[image] for image, _, _ in keys]
     rows = pd.DataFrame(keys, columns=["image", "x", "y"]).assign(
-        slide=[slides.get(each.name, found.entry.name) for each in pictures],
+        slide=[each.slide for each in pictures],
         label=[labelled[key].label for key in keys],
         kept_apart=[labelled[key].kept_apart for key in keys],
         path=[str(each.path) for each in pictures],

@@ -56,6 +56,7 @@ def scheme_of(model: Model, command: str, whole: bool = False) -> Scheme:
         classes=info.classes if model.classifiers else [CELL] * bool(model.finder),
         abnormal=info.abnormal if model.classifiers else [],
         grades=(model.slide_grader or model).classes if grades else [],
+        abnormal_grades=(model.slide_grader or info).abnormal,
         colours=class_colours(info.classes, info.abnormal) if model.classifiers else {},
         crop=info.crop,
         whole=whole,

@@ -1,20 +1,20 @@
 """An image's cells for QuPath, without ever replacing a file that a person has changed."""
 
-import hashlib
 import os
 from collections.abc import Iterator
-from itertools import count
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from cervai.commands.reviewing.marks import free_name, reviewed_checksum
 from cervai.commands.screening.job import Job
 from cervai.commands.screening.scales import Image
 from cervai.data.annotations.detections import SUFFIX, Detection, write_detections
 from cervai.data.annotations.shapes import CELL
 from cervai.errors import InputError
 from cervai.files import LONGEST_NAME
+from cervai.fingerprint import sha256_of
 from cervai.imaging.reading import orientation_of
 from cervai.inference.outlining import measurement_columns
 from cervai.reporting.overlays import Colour, class_colours, drawn_outlines
@@ -29,24 +29,26 @@ def require_room_in_name(image: Image) -> None:
 
 def write_geojson(job: Job, image: Image, cells: pd.DataFrame, scale: float) -> tuple[str, str]:
     """Its name within `out`, and its checksum. Beside a corrected file it takes another name."""
-    info, fresh = job.model.info, job.results.work_path(image.name) / f"cells{SUFFIX}"
-    drawn = drawn_outlines(cells, (info.crop or 0) / scale)
-    detections = _detections(drawn, class_colours(info.classes, info.abnormal))
-    write_detections(fresh, detections, orientation_of(job.root / image.file))
-    checksum, earlier = _checksum(fresh), job.results.image(image.name)
-    untouched = (checksum, earlier and earlier.geojson_sha256)
-    for number in count(1):
-        name = image.name + (f".screened{number}" if number > 1 else "") + SUFFIX
-        if not (path := job.results.out / name).exists() or _checksum(path) in untouched:
-            break
-    path.parent.mkdir(parents=True, exist_ok=True)
-    fresh.replace(path)
+    info, results = job.model.info, job.results
+    fresh, colours = (
+        results.work_path(image.name) / f"cells{SUFFIX}",
+        class_colours(info.classes, info.abnormal),
+    )
+    write_cells(fresh, job.root / image.file, cells, (info.crop or 0) / scale, colours)
+    checksum, earlier = sha256_of(fresh), results.image(image.name)
+    own = {checksum, earlier and earlier.geojson_sha256, reviewed_checksum(results, image.name)}
+    name = free_name(results.out, image.name, own)
+    (results.out / name).parent.mkdir(parents=True, exist_ok=True)
+    fresh.replace(results.out / name)
     return name, checksum
 
 
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def write_cells(
+    path: Path, source: Path, cells: pd.DataFrame, crop: float, colours: dict[str, Colour]
+) -> None:
+    """A line for each of the cells of the image `source`, in whose pixels `crop` is."""
+    detections = _detections(drawn_outlines(cells, crop), colours)
+    write_detections(path, detections, orientation_of(source))
 
 
 def _detections(cells: pd.DataFrame, colours: dict[str, Colour]) -> Iterator[Detection]:

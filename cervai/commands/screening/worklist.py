@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 import numpy as np
 import pandas as pd
 
+from cervai.commands.review import outputs_lock, write_decided
 from cervai.commands.screening.job import Job
 from cervai.commands.screening.plan import Plan
 from cervai.commands.screening.slides import FIRST_COLUMNS, LATER_COLUMNS, count_columns
@@ -15,6 +16,7 @@ from cervai.commands.screening.tables import Table
 from cervai.data.left_out import ERRORS, LeftOut, write_errors
 from cervai.files import csv_text, read_json, remove_scratch, write_text
 from cervai.inference.catalogue import SCREEN, Catalogue, Entry
+from cervai.inference.decisions import Decisions
 from cervai.inference.image_status import CLEAR, SUMMARY
 from cervai.inference.screened import SlideRecord
 from cervai.inference.screening import cell_columns
@@ -42,7 +44,7 @@ class Worklist:
 def publish(job: Job, plan: Plan, waiting: list[str]) -> Worklist:
     """From what all processes have stored, so that whichever ends last leaves it whole."""
     out, store = job.results.out, job.results.store
-    with job.lock("worklist"):
+    with outputs_lock(job.results):
         remove_scratch(out)
         records, left_out = _current(job, plan, set(waiting))
         slides = sorted(_amended(job, plan, records), key=_rank)
@@ -56,7 +58,9 @@ def publish(job: Job, plan: Plan, waiting: list[str]) -> Worklist:
         strips = [_strip(job, slide) for slide in slides[:PICTURED]]
         write_worklist_page(out, job.model, slides, strips, waiting, left_out)
         entries = [_entry(plan, slide) for slide in slides]
-        Catalogue(job.results, scheme_of(job.model, SCREEN), entries, left_out, waiting).save()
+        catalogue = Catalogue(job.results, scheme_of(job.model, SCREEN), entries, left_out, waiting)
+        catalogue.save()
+        write_decided(catalogue, Decisions(job.results))
     return Worklist(slides, waiting, left_out)
 
 

@@ -1,0 +1,49 @@
+"""Sign-offs in `slides.csv` and in the report's worklist."""
+
+import html
+import re
+
+import pandas as pd
+
+from cervai.commands.screening.tables import Table
+from cervai.files import csv_text, write_text
+from cervai.inference.catalogue import Catalogue, Entry
+from cervai.inference.decisions import Decisions, SignOff
+
+COLUMNS = ["signed_grade", "signed_by", "signed_at", "signed_note"]
+_PLACE = re.compile(r"(<!--signed (\S+?)-->).*?(<!--/signed-->)", re.DOTALL)
+
+
+def write_sign_offs(catalogue: Catalogue, decisions: Decisions) -> None:
+    results = catalogue.results
+    signed = [(entry, decisions.sign_off(entry)) for entry in catalogue.entries]
+    table = pd.DataFrame([{"slide": entry.name} | entry.row for entry in catalogue.entries])
+    own = pd.DataFrame([_values(*each) for each in signed], columns=COLUMNS)
+    if len(table):
+        text = csv_text(pd.concat([table, own], axis=1))
+        Table(results.out / "slides.csv", results.store).write(text)
+    if (report := results.out / "report.html").exists():
+        lines = {entry.row.get("page"): _line(entry, each) for entry, each in signed if each}
+        before = report.read_text(encoding="utf-8")
+        after = _PLACE.sub(lambda place: place[1] + lines.get(place[2], "") + place[3], before)
+        if after != before:
+            write_text(report, after)
+
+
+def _values(entry: Entry, signed: SignOff | None) -> list[str]:
+    if signed is None:
+        return [""] * len(COLUMNS)
+    if signed.version != entry.version:
+        return ["", "", "", _outdated(signed)]
+    return [signed.grade, signed.who, signed.when, signed.note]
+
+
+def _outdated(signed: SignOff) -> str:
+    return f"it has changed since {signed.who} signed it off as {signed.grade}"
+
+
+def _line(entry: Entry, signed: SignOff) -> str:
+    if signed.version != entry.version:
+        return f"<br><small>{html.escape(_outdated(signed))}</small>"
+    text = f"✓ Signed off as {signed.grade} by {signed.who} on {signed.when[:10]}"
+    return f"<br><strong>{html.escape(text)}</strong>"
