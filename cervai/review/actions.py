@@ -18,7 +18,7 @@ Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max
 
 
 class Ids(BaseModel):
-    cells: list[CellId] = Field(max_length=MOST_AT_ONCE)
+    cells: list[CellId] = Field([], max_length=MOST_AT_ONCE)
 
 
 class Action(BaseModel):
@@ -43,7 +43,9 @@ class SignAction(Action):
     note: str = Field("", max_length=2000)
 
 
-class UndoAction(Action):
+class UndoAction(Action, Ids):
+    """`cells` are those whose decisions the page wants to know afterwards."""
+
     undoes: Name
 
 
@@ -121,8 +123,9 @@ def sign(desk: Desk, action: SignAction) -> None:
     desk.decisions.add(action.action, action.who, sign_off=signed)
 
 
-def undo(desk: Desk, action: UndoAction) -> None:
+def undo(desk: Desk, action: UndoAction) -> dict[str, Any]:
     """What others decided about the same cells since then still stands."""
     if action.undoes not in desk.decisions:
         raise InputError("That was never saved, so there is nothing to undo.")
     desk.decisions.add(action.action, action.who, undoes=action.undoes)
+    return desk.decisions_of(action.cells)

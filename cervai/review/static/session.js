@@ -8,8 +8,8 @@ const PATIENCE = 120_000;
 
 const known = new Map(); // By cell: {decision, at}, where `at` is the clock when it was asked for.
 const pending = new Map(); // By cell: {decision, action}.
-const history = [];
 const alerts = new Map();
+let history = [];
 let clock = 0;
 let unsaved = 0;
 let saves = Promise.resolve();
@@ -68,24 +68,29 @@ export function warn(kind, text, closable = false) {
   fill(element("alerts"), [...alerts.values()].map((each) => each.shown));
 }
 
-/** Actions reach the server in the order in which they were made. Resolves to whether it is saved. */
-function save(path, body, words, finish = () => {}) {
+/** Without a name, nothing can be saved. */
+function isNamed() {
+  if (who()) return true;
+  announce("Type your name first.");
+  element("who").focus();
+  return false;
+}
+
+/**
+ * Resolves to whether it is saved. Actions reach the server in the order in which they were made.
+ * `expected` has the decision that each cell shows meanwhile, by its id.
+ */
+function save(path, { action, words }, values, expected = new Map()) {
+  const body = { ...values, action, who: who(), cells: [...expected.keys()] };
+  for (const [id, decision] of expected) pending.set(id, { decision, action });
   unsaved++;
   fill(element("saving"), "Saving…");
   announce(words);
+  tell("decided");
   saves = saves.then(async () => {
-    let saved = false;
-    try {
-      const answer = await ask(path, body);
-      note(answer.decisions, ++clock);
-      if (answer.revision === seen.revision + 1) seen.revision++;
-      saved = true;
-    } catch (error) {
-      const cause = error.message === STOPPED ? "" : error.message;
-      warn("unsaved", `Not saved: ${words}. ${cause}`, true);
-      announce("");
-    }
-    finish(saved);
+    const saved = await send(path, body, words);
+    for (const id of expected.keys()) if (pending.get(id)?.action === action) pending.delete(id);
+    if (!saved) history = history.filter((step) => step.action !== action);
     if (!--unsaved) fill(element("saving"), saved ? "✓ Saved" : "Not saved");
     element("undo").disabled = !history.length;
     tell("decided");
@@ -95,55 +100,51 @@ function save(path, body, words, finish = () => {}) {
   return saves;
 }
 
-/** A new action, unless nobody has given a name. `back` shows its place again after an undo. */
-function begin(words, back) {
-  if (!who()) {
-    announce("Type your name first.");
-    element("who").focus();
-    return null;
+async function send(path, body, words) {
+  try {
+    const answer = await ask(path, body);
+    note(answer.decisions, ++clock);
+    if (answer.revision === seen.revision + 1) seen.revision++;
+    return true;
+  } catch (error) {
+    const earlier = alerts.get("unsaved")?.text ? " Earlier actions failed too." : "";
+    warn("unsaved", `Not saved: ${words}.${earlier} ${error.message === STOPPED ? "" : error.message}`, true);
+    announce("");
+    return false;
   }
-  const step = { action: crypto.randomUUID(), words, back };
-  history.push(step);
-  return step;
 }
 
-function forget(step) {
-  if (history.includes(step)) history.splice(history.indexOf(step), 1);
-}
-
-/** `choice` has the `answer`, and perhaps a `label` and `adding`. Returns whether it was sent. */
+/**
+ * `choice` has the `answer`, and perhaps a `label` and `adding`. After an undo, `back` shows the
+ * cells again. Returns whether it was sent.
+ */
 export function decide(cells, choice, words, back) {
-  const step = begin(words, back);
-  if (!step) return false;
-  for (const cell of cells) {
-    const label = choice.answer === "confirmed" ? cell.prediction : choice.label;
-    const decision = choice.answer === "cleared" ? null : { answer: choice.answer, label };
-    pending.set(cell.id, { decision, action: step.action });
-  }
-  tell("decided");
-  const body = { ...choice, action: step.action, who: who(), cells: cells.map((cell) => cell.id) };
-  save("decide", body, words, (saved) => {
-    for (const cell of cells) if (pending.get(cell.id)?.action === step.action) pending.delete(cell.id);
-    if (!saved) forget(step);
-  });
+  if (!isNamed()) return false;
+  const each = (decision) => new Map(cells.map((cell) => [cell.id, decision(cell)]));
+  const step = { action: crypto.randomUUID(), words, back, before: each(decisionOf) };
+  const { answer, label } = choice;
+  history.push(step);
+  save("decide", step, choice, each((cell) =>
+    answer === "cleared" ? null : { answer, label: answer === "confirmed" ? cell.prediction : label }));
   return true;
 }
 
 export async function sign(slide, grade, note) {
+  if (!isNamed()) return false;
   const words = grade ? `${slide.name} signed off as ${grade}` : `${slide.name} opened again`;
-  const step = begin(words);
-  if (!step) return false;
-  const body = { action: step.action, who: who(), slide: slide.id, version: slide.version, grade, note };
-  return save("sign", body, words, (saved) => saved || forget(step));
+  const step = { action: crypto.randomUUID(), words };
+  history.push(step);
+  return save("sign", step, { slide: slide.id, version: slide.version, grade, note });
 }
 
 export async function undo() {
+  if (!history.length) return announce("Nothing to undo.");
+  if (!isNamed()) return;
   const step = history.pop();
-  if (!step) return announce("Nothing to undo.");
-  const body = { action: crypto.randomUUID(), who: who(), undoes: step.action };
-  if (!(await save("undo", body, `Undone: ${step.words}`))) return;
+  const own = { action: crypto.randomUUID(), words: `Undo of ${step.words}` };
+  const saved = save("undo", own, { undoes: step.action }, step.before);
   step.back?.();
-  tell("changed");
+  if (await saved) tell("changed");
 }
 
 /** Notices what other tabs and `screen` do, and when the server stops. */

@@ -38,7 +38,7 @@ export async function slideScreen(screen, id) {
     side: SIDE,
     onTurn: turnPage,
     onDone: () => turnPage(1) || announce("That was the last cell here."),
-    mark: (at) => ((was) => () => signal.aborted || open(was.tab, was.offset, at))(page),
+    mark,
   });
 
   const open = guarded(async (tab, offset, at = 0) => {
@@ -60,6 +60,11 @@ export async function slideScreen(screen, id) {
     for (const cell of (await ask(next).catch(() => ({ cells: [] }))).cells) {
       if (isLatest() && !signal.aborted) await fetch(pictureOf(cell)).then((each) => each.blob()).catch(() => {});
     }
+  }
+
+  function mark(at) {
+    const was = page;
+    return () => signal.aborted || (page === was && !bench.waiting ? bench.go(at) : open(was.tab, was.offset, at));
   }
 
   function turnPage(by, stepping = false) {

@@ -16,14 +16,20 @@ export async function teachScreen(screen) {
     blind: true,
     side: SIDE,
     onTurn: (by) => by > 0 && onward(),
-    mark: (at) => ((cells, before) => () => signal.aborted || show(cells, at, before))(bench.cells, others),
+    mark,
   });
+
+  function mark(at) {
+    const [cells, before] = [bench.cells, others];
+    return () => signal.aborted || show(cells, at, before);
+  }
 
   function show(cells, at, before) {
     turn();
     others = before;
     bench.show(cells, at, empty("No cell is left to ask about", "Every cell in the queue has an answer. Go on to Adapt."));
     bench.viewer.element.parentElement.style.visibility = cells.length ? "" : "hidden";
+    draw();
   }
 
   const load = guarded(async () => {
@@ -33,7 +39,6 @@ export async function teachScreen(screen) {
     const { cells, labels } = await askCells(`queue?count=${count}`);
     if (!isLatest() || signal.aborted) return;
     show(cells, 0, labels.total);
-    draw();
   });
 
   /** A cell that was passed over comes first, or the random ones would be no fair sample. */

@@ -1,0 +1,202 @@
+"""What a person decides is kept, and reaches the files that others read."""
+
+import errno
+import json
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+
+from cervai.commands.review import relocate
+from cervai.data.annotations.qupath import read_marks
+from cervai.data.readers import read_table
+from cervai.data.survey import survey
+from cervai.errors import InputError
+from cervai.inference.catalogue import Catalogue
+from cervai.inference.decisions import decided_cells
+from tests.helpers import save, table
+from tests.review.conftest import Page
+from tests.screen.fakes import dots
+from tests.slides import write_slide
+
+
+def added(cell, x, y):
+    return [{"id": f"{cell['picture']}/{x}/{y}"}]
+
+
+def log_of(page):
+    return page.out / ".screening/decisions.jsonl"
+
+
+def marks_in(path):
+    return sorted(shape.label for shape in read_marks(path).shapes)
+
+
+def test_only_classes_that_a_person_gave_become_labels(page):
+    cells = page.cells("slide1")
+    for cell, answer in zip(cells, ["confirmed", "LSIL", "not a cell", "unsure"], strict=False):
+        page.decide([cell], answer)
+    page.decide(added(cells[0], 200, 210), "NILM", adding=True)
+    page.sign("slide1", "HSIL")
+    page.write()
+
+    expected = [(20, 20, "HSIL"), (60, 20, "LSIL"), (200, 210, "NILM")]
+    read = survey(read_table(page.out / "labels.csv")).table.rows
+    stored = decided_cells(page.out)
+    for rows in (read, stored.rows):
+        assert list(rows[["x", "y", "label"]].itertuples(index=False)) == expected
+    assert np.array_equal(stored.embeddings, [[20, 20], [60, 20], [np.nan] * 2], equal_nan=True)
+    labels = table(page.out / "labels.csv")
+    assert set(labels["decided_by"]) == {"Ann"} and set(labels["model"]) == {"0123456789abcdef"}
+    geojson = page.out / "slide1/a.png.geojson"
+    assert marks_in(geojson) == ["HSIL", "LSIL", "NILM"]
+    assert len(read_marks(geojson).unconfirmed) == 11
+
+
+def test_undoing_everything_restores_the_geojson(page):
+    geojson, cells = page.out / "slide1/a.png.geojson", page.cells("slide1")
+    original = geojson.read_bytes()
+    actions = [page.decide(cells, "not a cell"), page.decide(cells[:1], "LSIL")]
+    page.write()
+    assert len(json.loads(geojson.read_text())["features"]) == 1
+    page.post("undo", undoes=actions[1])
+    assert page.shown("slide1") == ["not a cell"] * 14
+    page.post("undo", undoes=actions[0])
+    page.write()
+    assert geojson.read_bytes() == original and table(page.out / "labels.csv").empty
+
+
+def test_two_servers_lose_nothing_and_overrule_nobody(page):
+    other = Page(page.out)
+    cells = page.cells("slide1")
+    assert other.cells("slide1") == cells
+
+    def give(tab, own):
+        return [tab.decide([cell], "LSIL") for cell in own]
+
+    with ThreadPoolExecutor() as pool:
+        mine, _ = pool.map(give, (page, other), (cells[:6], cells[6:12]))
+    other.decide(cells[:1], "NILM", who="Bo")
+    other.decide(cells[1:2], "unsure")
+    page.post("undo", undoes=mine[0])
+    page.decide(cells, "confirmed")
+    assert Page(page.out).shown("slide1") == ["NILM", "unsure", *["LSIL"] * 10, "NILM", "NILM"]
+
+
+def test_a_line_that_a_kill_cut_short_is_dropped(page):
+    cells = page.cells("slide1")
+    page.decide(cells[:1], "LSIL")
+    log_of(page).write_bytes(log_of(page).read_bytes() + b'{"format": 1, "act')
+    again = Page(page.out)
+    again.decide(again.cells("slide1")[1:2], "NILM")
+    assert Page(page.out).shown("slide1")[:3] == ["LSIL", "NILM", None]
+
+
+def test_a_decision_that_the_disk_refused_does_not_count(page):
+    full = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    with patch("os.fsync", side_effect=full):
+        assert full.strerror in page.decide(page.cells("slide1"), "LSIL", expect=500)
+    assert not any(page.shown("slide1"))
+
+
+@pytest.mark.parametrize(("line", "words"), [("oops", "Line 1"), ('{"format": 99}', "Upgrade")])
+def test_a_log_that_cannot_be_understood_stops_the_review(page, line, words):
+    log_of(page).write_text(line + "\n")
+    with pytest.raises(InputError, match=words):
+        Page(page.out)
+
+
+def test_a_log_of_format_1_opens(page):
+    """Users have these. Never change the lines."""
+    stamp = Catalogue.open(page.out).pictures(["slide1/a.png"])["slide1/a.png"].stamp
+    head = '{"format": 1, "who": "Ann", "when": "2026-01-02T03:04:05+01:00", "model": "m", '
+    cell = (
+        f'"images": {{"slide1/a.png": {{"stamp": {stamp}, "content": "c"}}}}, "cells": [{{"image": '
+        '"slide1/a.png", "x": 20, "y": 20, "answer": "labelled", "label": "%s", '
+        '"prediction": "HSIL", "added": false, "kept_apart": true}]}'
+    )
+    signed = '"sign_off": {"slide": "slide1", "version": "v", "grade": "LSIL", "note": ""}}'
+    lines = [cell % "LSIL", cell % "NILM", '"undoes": "1"}', signed]
+    log_of(page).write_text("".join(f'{head}"action": "{n}", {x}\n' for n, x in enumerate(lines)))
+    assert decided_cells(page.out).rows[["label", "kept_apart"]].values.tolist() == [["LSIL", True]]
+    assert page.slide("slide1")["signed"]["grade"] == "LSIL"
+
+
+def test_screening_again_keeps_decisions_and_sign_offs(page, screen, tmp_path):
+    page.decide(page.cells("slide1")[:1], "LSIL")
+    page.sign("slide1", "LSIL", who="=<b>Ann</b>")
+    page.write()
+    os.utime(tmp_path / "in/slide1/a.png", (1, 1))  # As after a copy, so it is screened anew.
+    save(tmp_path / "in/slide3/a.png", dots())
+    slides = screen(quiet=True).table("slides").set_index("slide")
+
+    assert page.shown("slide1")[0] == "LSIL" and page.get("worklist")["open"] == 2
+    assert slides.loc["slide1", ["signed_grade", "signed_by"]].tolist() == ["LSIL", "'=<b>Ann</b>"]
+    assert "LSIL by =&lt;b&gt;Ann" in (page.out / "report.html").read_text()
+    assert [marks_in(path) for path in page.out.glob("slide1/*.geojson")] == [["LSIL"]]
+    assert not list(page.out.glob("*edited*"))
+
+
+def test_decisions_do_not_pass_to_another_scan_of_that_name(page, screen, tmp_path):
+    cells = page.cells("slide2")
+    page.decide(cells, "confirmed")
+    page.sign("slide2", "NILM")
+    page.write()
+    save(tmp_path / "in/slide2/a.png", dots(normal=9, high=3))
+    assert "has changed" in page.decide(cells, "NILM", expect=409)
+    slides = screen(quiet=True).table("slides")
+
+    assert "screened again" in page.decide(cells, "NILM", expect=409)
+    slide = page.slide("slide2")
+    assert (slide["decided"], slide["outdated"], slide["signed"]["holds"]) == (0, 12, False)
+    assert slides["signed_grade"].isna().all() and page.get("worklist")["signed"] == 0
+    assert table(page.out / "labels.csv").empty
+    assert marks_in(page.out / "slide2/a.png.geojson") == []
+
+
+def test_a_geojson_that_was_corrected_elsewhere_is_left_alone(page):
+    (own := page.out / "slide1/a.png.geojson").write_text("[]")
+    page.decide(page.cells("slide1")[:1], "LSIL")
+    page.write()
+    assert own.read_text() == "[]"
+    assert marks_in(page.out / "slide1/a.png.screened2.geojson") == ["LSIL"]
+
+
+def test_cells_of_a_slide_file_are_cut_out_at_the_models_scale(screen, tmp_path):
+    (tmp_path / "in").mkdir()
+    write_slide(tmp_path / "in/big.tif", np.tile(dots(high=1), (4, 4, 1)), microns=0.25)
+    page = Page(screen(quiet=True).path)
+    cells = page.cells("big.tif")
+    page.decide([cells[15], cells[-1]], "confirmed")
+    page.write()
+    read = survey(read_table(page.out / "labels.csv")).table
+    assert read.microns == pytest.approx(0.5, 0.01) and read.rows["group"].nunique() == 1
+    centres = [image[len(image) // 2, len(image) // 2].tolist() for image in read.images()]
+    found = dict(zip(read.rows["label"], centres, strict=True))
+    assert found == {"HSIL": [200, 0, 0], "NILM": [0, 0, 200]}
+
+
+def test_a_finder_never_takes_undecided_cells_for_background(page, screen, tmp_path):
+    save(tmp_path / "in/slide3/a.png", dots(normal=5))
+    screen(quiet=True)
+    page.decide(page.cells("slide1")[:1], "confirmed")
+    page.write()
+    assert table(page.out / "labels.csv")[["sparse", "extracted"]].values.tolist() == [[1, 0]]
+    for name in ("slide2", "slide3"):
+        page.decide(page.cells(name), "confirmed")
+    page.write()
+    assert len(read_table(page.out / "labels.csv").fully_marked().rows) == 17
+
+
+def test_moved_images_are_named_and_can_be_found_again(page, tmp_path):
+    shutil.move(tmp_path / "in", tmp_path / "moved")
+    assert "--images" in page.decide(page.cells("slide1")[:1], "LSIL", expect=409)
+    with pytest.raises(InputError, match="does not hold"):
+        relocate(Catalogue.open(page.out), tmp_path, None)
+    relocate(Catalogue.open(page.out), tmp_path / "moved", None)
+    again = Page(page.out)
+    again.decide(again.cells("slide1")[:1], "LSIL")
+    assert decided_cells(page.out).rows["path"].tolist() == [str(tmp_path / "moved/slide1/a.png")]
