@@ -19,6 +19,7 @@ WIDEST_MARGIN = 0.5
 # A limit from a few validation groups is often too tight for the next ones.
 FEATURE_SLACK = 1.2
 ABNORMAL_SLACK = 1.5  # A cell that is called abnormal reaches a person in any case.
+GREY, COLOURED = 0.02, 0.06  # How far the three colours lie apart, in optical density.
 ODD_SIZE = 2.5  # Standard deviations.
 # A batch has shifted if it has this many times its due of unusual images, and not by chance.
 EXCESS, CHANCE = 5, 1e-4
@@ -96,6 +97,14 @@ class AppearanceGaussian:
     def distances(self, evidence: Evidence) -> np.ndarray:
         return np.linalg.norm(self._offsets(evidence) @ self.whitening, axis=1)
 
+    def colourless(self, evidence: Evidence) -> np.ndarray:
+        """Grey, where the training images had colour. Pale stains make that seem a small step."""
+        given, learned = (
+            np.ptp(values[:, :9].reshape(-1, 3, 3), axis=2).max(axis=1)
+            for values in (evidence.appearance, self.centres)
+        )
+        return (given < GREY) & (learned.min() > COLOURED)
+
     def oddly_sized(self, evidence: Evidence) -> np.ndarray:
         """Size alone, which the distance over all values dilutes."""
         variance = np.linalg.inv(self.whitening @ self.whitening.T)[-1, -1]
@@ -130,6 +139,7 @@ class Abstention:
         seen, (unusual, furthest) = self.appearance.distances(evidence), self.appearance.bounds
         slack = np.where(normal, 1, ABNORMAL_SLACK)
         odd = normal & self.appearance.oddly_sized(evidence)  # A shrunken nucleus looks normal.
+        odd |= self.appearance.colourless(evidence)
         unlike = odd | (deep > slack * self.limits[0]) | (seen > slack * furthest)
         return unlike, (deep > self.limits[0]) | (seen > unusual)
 
