@@ -7,6 +7,7 @@ Each model meets its own test cells at three sizes, the other runs' test cells, 
 
 import argparse
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -41,6 +42,7 @@ def share(values: pd.Series, groups: pd.Series) -> str:
 
 def trial(model: Model, table: SampleTable, scale: float = 1) -> dict[str, object]:
     """In one batch, and as if each image were given alone."""
+    table = replace(table, levelled=model.info.levelled)
     images: Iterator[np.ndarray] = (rescaled(image, scale) for image in table.images())
     alone = model.table(model.run(images))
     together, groups = model.with_batch_marks(alone), table.rows["group"].reset_index(drop=True)

@@ -11,6 +11,7 @@ from cervai.inference.evidence import Evidence
 UNLIKE, SHIFTED = "unlike training data", "batch unlike training data"
 CLOSE, DISPUTED = "too close to call", "network and measurements disagree"
 UNCHECKED, OVERTURNED = "familiarity unknown", "abnormal before adapting"
+GUESSED = "magnification uncertain"
 
 DIRECTIONS = 64
 # The shares of familiar images that each test marks.

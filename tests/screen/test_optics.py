@@ -12,6 +12,7 @@ from cervai.data.demo import draw_field
 from cervai.data.loading.tiles import bumps, with_abnormal
 from cervai.imaging.blobs import SIZE_WINDOW, spot_size
 from cervai.imaging.slides import scan_of
+from cervai.inference.abstention import UNLIKE
 from cervai.inference.screening import screen_scan
 from cervai.tasks import FindingTask
 from tests.helpers import save
@@ -98,3 +99,18 @@ def test_the_finder_looks_closer_at_small_nuclei(screening_run):
     assert metrics["nucleus_size"] == pytest.approx(15, abs=2)
     assert load(screening_run).finder.zoom == 0.53
     assert "at 0.53 times" in metrics["methods"]
+
+
+def test_a_model_of_stained_cells_marks_all_grey_ones(screening_run):
+    model = load(screening_run)
+    abstention = model.calibration.abstention
+    lenient = replace(
+        abstention,
+        limits=np.array([np.inf, 0]),
+        appearance=replace(abstention.appearance, bounds=np.full(2, np.inf)),
+    )
+    model = replace(model, calibration=replace(model.calibration, abstention=lenient))
+    pixels = field(3)[0]
+    grey = pixels.mean(axis=2, keepdims=True).repeat(3, axis=2).astype(np.uint8)
+    assert set(screen_scan(model, scan_of(pixels)).rows["review"]) == {""}
+    assert set(screen_scan(model, scan_of(grey)).rows["review"]) == {UNLIKE}

@@ -13,10 +13,12 @@ import cervai
 from cervai.data.table import SampleTable
 from cervai.errors import InputError
 from cervai.imaging.geometry import rescaled
+from cervai.inference.abstention import GUESSED
 from cervai.inference.finding import LearnedFinder
+from cervai.inference.model import Model
 from cervai.pipelines.rulers import fit_ruler
 from cervai.pipelines.stages import TrainVal
-from tests.helpers import save
+from tests.helpers import save, table
 from tests.slides import write_slide
 
 
@@ -116,3 +118,15 @@ def test_evaluate_estimates_the_scale_too(model, tmp_path):
     metrics = cervai.evaluate(model, tmp_path / "data", out=tmp_path / "out").metrics
     assert metrics["screening"]["finding_f1"]["value"] == 1
     assert (tmp_path / "out/figures/chain.svg").exists()
+
+
+@pytest.mark.parametrize(("count", "uncertain"), [(1, True), (4, False)])
+def test_cells_are_marked_if_few_images_gave_their_scale(
+    model, tmp_path, monkeypatch, count, uncertain
+):
+    whole = Model.table
+    monkeypatch.setattr(
+        Model, "table", lambda *given: whole(*given).assign(review="", unusual=False)
+    )
+    factors(model, [rescaled(drawn(20 + n)[0], 0.5) for n in range(count)], tmp_path)
+    assert set(table(tmp_path / "out/cells.csv")["review"] == GUESSED) == {uncertain}

@@ -17,6 +17,7 @@ from cervai.console import say
 from cervai.data.annotations.detections import SUFFIX
 from cervai.imaging.sharpness import blur_of
 from cervai.imaging.slides import Scan, open_scan
+from cervai.inference.abstention import GUESSED
 from cervai.inference.image_status import fewest_cells, summary_of
 from cervai.inference.screened import ImageRecord, now, write_record
 from cervai.inference.screening import screen_scan
@@ -90,6 +91,8 @@ def _stored(job: Job, image: Image, scan: Scan, scale: Scale) -> Held:
     cells = tiles = geojson = checksum = None
     if model.finder:
         cells = screen_scan(model, scan, scale.factor, job.tile, journal, scale.microns)
+        if scale.uncertain and "review" in cells.rows:
+            cells.rows["review"] = cells.rows["review"].replace("", GUESSED)
     if model.slide_grader:
         tiles = model.slide_grader.tiles(scan, scale.factor)
     blur = blur_of(scan, scale.factor, scale.microns)

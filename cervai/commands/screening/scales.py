@@ -1,8 +1,9 @@
 """The scale at which each image is screened."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from cervai.commands.screening.job import Job
 from cervai.console import say
@@ -11,6 +12,8 @@ from cervai.files import read_json, write_json
 from cervai.imaging.slides import Scan
 from cervai.inference.scale_estimates import SAMPLE, batch_scale, own_scale
 from cervai.store import key_of
+
+SURE_FROM = 4
 
 
 @dataclass(frozen=True)
@@ -29,15 +32,23 @@ class Image:
 
 @dataclass(frozen=True)
 class Scale:
-    """`factor` brings an image to the model's pixels. `microns` are the image's, if known."""
+    """`factor` brings an image to the model's pixels. `microns` are the image's, if known.
+
+    An estimate rests on so many `images`.
+    """
 
     factor: float
     microns: float | None
-    estimated: bool = False
+    images: int = 0
+
+    @property
+    def uncertain(self) -> bool:
+        """The cells of a few images can mislead, and a wrong scale can hide abnormal ones."""
+        return self.factor != 1 and 0 < self.images < SURE_FROM
 
     @property
     def note(self) -> str:
-        if not self.estimated or self.factor == 1:
+        if not self.images or self.factor == 1:
             return ""
         return (
             f"By an estimate from its pixels, it was brought to {self.factor:.3g} times its size."
@@ -45,9 +56,10 @@ class Scale:
 
     def of(self, job: Job, scan: Scan) -> "Scale":
         """An estimate for a batch may not hold for one of its images."""
-        if not self.estimated or self.microns:
+        if not self.images or self.microns:
             return self
-        return replace(self, factor=own_scale(job.model, scan, self.factor))
+        factor = own_scale(job.model, scan, self.factor)
+        return self if factor == self.factor else Scale(factor, None, images=1)
 
 
 def scales_of(job: Job, images: Sequence[Image]) -> dict[str, Scale | InputError]:
@@ -57,7 +69,8 @@ def scales_of(job: Job, images: Sequence[Image]) -> dict[str, Scale | InputError
     for image in images:
         microns = job.optics.given or image.microns
         if job.model.info.ruler and not (microns and job.optics.trained):
-            batches[microns or image.size].append(image)
+            # One camera gives one size, give or take some cropping.
+            batches[microns or f"side {round(4 * math.log2(max(image.size)))}"].append(image)
             continue
         try:
             scales[image.name] = Scale(job.optics.scale(image.microns, image.is_slide), microns)
@@ -75,7 +88,7 @@ def _estimate(job: Job, optics: object, batch: list[Image]) -> Scale | InputErro
         job.optics.given or batch[0].microns,
     )
     if kept.exists():
-        return Scale(read_json(kept)["factor"], microns, estimated=True)
+        return Scale(read_json(kept)["factor"], microns, SAMPLE)
     try:
         factor = batch_scale(job.model, [(job.root / each.file, each.scene) for each in batch])
     except InputError as error:
@@ -87,4 +100,4 @@ def _estimate(job: Job, optics: object, batch: list[Image]) -> Scale | InputErro
     if len(batch) >= SAMPLE:
         job.claim_folder()
         write_json(kept, {"factor": factor})
-    return Scale(factor, microns, estimated=True)
+    return Scale(factor, microns, len(batch))
