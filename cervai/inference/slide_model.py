@@ -12,7 +12,7 @@ from cervai import hardware
 from cervai.data.clinical import ClinicalColumn
 from cervai.evaluation.decision import decide, p_abnormal
 from cervai.imaging.slides import Scan
-from cervai.inference.abstention import CLOSE, UNLIKE, FeatureGaussian, margins
+from cervai.inference.abstention import CLOSE, FEATURE_SLACK, UNLIKE, FeatureGaussian, margins
 from cervai.inference.cell_table import CellTable
 from cervai.inference.slide_blend import Blend, cell_summary, quantiles
 from cervai.inference.tile_encoder import TileEncoder
@@ -157,7 +157,9 @@ class SlideGrader:
         )
         decisions, score = decide(opinions, abnormal), float(p_abnormal(opinions, abnormal)[-1])
         normal = not abnormal[decisions[-1]]
-        typical, strangest = strangeness(self.familiar, bag) > info.limits
+        # Only a normal slide may be set aside, so its median tile gets no slack.
+        slack = np.array([1 if normal else FEATURE_SLACK, FEATURE_SLACK])
+        typical, strangest = strangeness(self.familiar, bag) > slack * info.limits
         reasons = {
             UNLIKE: typical,
             OVERRULED: normal and abnormal[decisions].any(),

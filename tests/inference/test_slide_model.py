@@ -60,7 +60,7 @@ def test_repeating_a_slide_changes_nothing():
     ("slide", "reason"),
     [
         ([tiles(0, 0, other=4)], UNLIKE),
-        ([tiles(0, 0, 0), tiles(0, other=6)], slide_model.STRANGE_TILES),
+        ([tiles(0, 0, 0), tiles(0, other=7)], slide_model.STRANGE_TILES),
         ([tiles()], slide_model.BLANK),
         ([], slide_model.BLANK),
     ],

@@ -18,7 +18,7 @@ from cervai.data.table import SampleTable
 from cervai.errors import InputError
 from cervai.evaluation.calibration import fit_threshold
 from cervai.evaluation.decision import decide, p_abnormal
-from cervai.inference.abstention import FEATURE_SLACK, FeatureGaussian
+from cervai.inference.abstention import FeatureGaussian
 from cervai.inference.calibration import Answers
 from cervai.inference.folder import load_weights
 from cervai.inference.slide_blend import Blend, even_weights
@@ -159,7 +159,7 @@ def fit_grader(
         cell_classes=cell_classes,
         columns=columns,
         blends=blends,
-        limits=FEATURE_SLACK * np.quantile(strange, FAMILIAR_SHARE, axis=0),
+        limits=np.quantile(strange, FAMILIAR_SHARE, axis=0),
     )
     grader = SlideGrader(encoder, network, FeatureGaussian.fit(np.vstack(samples)), info)
     # The last blend has every source.
