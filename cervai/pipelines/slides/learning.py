@@ -159,7 +159,7 @@ def fit_grader(
         cell_classes=cell_classes,
         columns=columns,
         blends=blends,
-        limits=np.quantile(strange, FAMILIAR_SHARE, axis=0),
+        limits=np.quantile(strange, FAMILIAR_SHARE, axis=0).tolist(),
     )
     grader = SlideGrader(encoder, network, FeatureGaussian.fit(np.vstack(samples)), info)
     # The last blend has every source.
