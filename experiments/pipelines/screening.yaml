@@ -1,4 +1,5 @@
 # What `quick` changes for the screening pipeline, which grades thousands of cells a slide.
+sensitivity: 0.98  # The finder loses cells too, so the classifier may lose few.
 finder:
   zoom: 0.375
   size: 128
