@@ -22,7 +22,6 @@ MEASUREMENTS = (
     ("Cell", "cell_area", "{:,.0f} px²"),
     ("Nucleus / cell area", "nucleus_share", "{:.2f}"),
     ("Nuclear roundness", "nucleus_roundness", "{:.2f}"),
-    ("Nuclear contrast", "nucleus_contrast", "{:.2f}"),
 )
 
 Record = dict[str, Any]

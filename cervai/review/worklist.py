@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from cervai.inference.catalogue import Entry
-from cervai.inference.decisions import standing
+from cervai.inference.decisions import UNSURE, standing
 from cervai.review.cells import picture_id
 from cervai.review.desk import Desk
 from cervai.store import key_of
@@ -69,10 +69,11 @@ def slide_summary(desk: Desk, slide: str) -> Record:
     pictures, decided = view.found.pictures, standing(view.found, desk.decisions)
     place = next(index for index, each in enumerate(entries) if each is entry)
     others = (each for each in entries[place + 1 :] + entries[:place] if not _is_signed(desk, each))
+    settled = [key for key, each in decided.items() if each.answer != UNSURE]
     evidence = _PLACE.findall(entry.row.get("evidence") or "")
     return _row(desk, entry) | {
         "tabs": {tab: len(places) for tab, places in view.tabs.items()},
-        "unchecked": view.unchecked_abnormal(list(decided)),
+        "unchecked": view.unchecked_abnormal(settled),
         "outdated": sum(map(desk.decisions.outdated, desk.decided(entry))),
         "pictures": [[picture_id(each), each.name] for each in [*pictures.values()][:MOST_FIELDS]],
         "evidence": [

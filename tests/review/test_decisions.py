@@ -69,6 +69,13 @@ def test_undoing_everything_restores_the_geojson(page):
     assert geojson.read_bytes() == original and table(page.out / "labels.csv").empty
 
 
+def test_an_unsure_cell_stays_open(page):
+    first, second, *_ = page.cells("slide1")
+    page.decide([first], "unsure")
+    page.decide([second], "not a cell")
+    assert page.slide("slide1")["unchecked"] == 1
+
+
 def test_two_servers_lose_nothing_and_overrule_nobody(page):
     other = Page(page.out)
     cells = page.cells("slide1")

@@ -36,7 +36,8 @@ def write_labels(catalogue: Catalogue, decided: Decided) -> None:
     unused = ["x", "y", "extracted", "sparse"] * catalogue.scheme.whole
     if (table["cut_from"] == "").all():
         unused.append("cut_from")
-        if all(picture.slide == picture.name for picture, _ in decided):
+        loose = all(picture.slide == picture.name for picture, _ in decided)
+        if loose or (catalogue.scheme.whole and table["slide"].is_unique):
             unused.append("slide")  # It would claim that each file is of another person.
     results = catalogue.results
     Table(results.out / LABELS, results.store).write(csv_text(table.drop(columns=unused)))

@@ -19,7 +19,7 @@ function estimate(found, signed = false) {
   return h("td", text(found.value), found.low != null && h("small", ` (${text(found.low)} to ${text(found.high)})`));
 }
 
-function resultCard({ verdict, before, after, difference, run, when }) {
+function resultCard({ verdict, before, after, difference, notes = [], run, when }) {
   const rows = Object.entries(SCORES).filter(([key]) => after?.[key]).map(([key, name]) =>
     h("tr", h("td", name), estimate(before[key]), estimate(after[key]), estimate(difference[key], true)));
   return h(
@@ -30,6 +30,7 @@ function resultCard({ verdict, before, after, difference, run, when }) {
       table("table", ["", "Before", "After", "Change"], rows),
       h("p.quiet", "On cells that the model did not learn from, with 95% intervals."),
     ],
+    notes.map((text) => h("p.quiet", text)),
     h("p", "The adapted model is in ", h("code", run), ". This worklist still shows the original's results."),
   );
 }
@@ -44,8 +45,8 @@ function labelsCard(state, start) {
     h("h2", total ? `${counted(total, "label")} from ${counted(slides, about.whole ? "source" : "slide")}` : "No cell has a label yet"),
     total > 0 && h("p", `${given.join(", ")}. Of these, ${number(apart)} were drawn at random, to measure the gain.`),
     total < ENOUGH && h("p.quiet", `About ${ENOUGH} make a good round. `, teach, " offers the cells that help most."),
-    state.running ? [h("p.step", `${state.step}…`), h("progress", { value: state.share })] : h("p", go),
-    state.error && h("p.note", h("strong", "The model was not adapted. "), state.error),
+    state.running ? [h("p.step", `${state.step}…`), h("progress", state.share ? { value: state.share } : {})] : h("p", go),
+    !state.running && state.error && h("p.note", h("strong", "The model was not adapted. "), state.error),
   );
 }
 

@@ -10,7 +10,7 @@ function cautions(slide, grade) {
   const found = abnormalLabels(slide);
   return [
     found && `Cells were decided as abnormal: ${found}.`,
-    slide.unchecked > 0 && `Called abnormal by the model, and not checked: ${counted(slide.unchecked, "cell")}.`,
+    slide.unchecked > 0 && `Called abnormal by the model, and undecided or unsure: ${counted(slide.unchecked, "cell")}.`,
     slide.adequacy === "inadequate" && grade !== "inadequate" && "The slide was found inadequate.",
   ].filter(Boolean);
 }

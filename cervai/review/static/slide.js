@@ -89,7 +89,7 @@ export async function slideScreen(screen, id) {
     fill(notes, remarks(slide));
     fill(bench.head, about.classes.length > 0 && tabsOf(slide).map(([tab, label, total]) =>
       pressed(button([label, " ", h("small", number(total))], "", () => open(tab, 0)), tab === page.tab)));
-    const left = about.abnormal.length > 0 && `${number(slide.unchecked)} called abnormal and not yet checked`;
+    const left = about.abnormal.length > 0 && `${number(slide.unchecked)} called abnormal and still open`;
     const all = button("Select all", "A", () => bench.selectAll());
     fill(bench.foot, pager(page.offset, bench.cells.length, page.total, turnPage), h("span.quiet.cut.grow", left), all);
     bench.foot.style.visibility = page.total ? "" : "hidden";
