@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field, StringConstraints
 from cervai.errors import InputError, require_one_of
 from cervai.inference.catalogue import Picture
 from cervai.inference.decisions import CLEARED, LABELLED, Point, content_of
+from cervai.review.cells import cell_id
 from cervai.review.desk import CHANGED, Desk
 from cervai.review.pictures import require_unchanged
 
@@ -69,7 +70,8 @@ def _predictions(desk: Desk, places: list[tuple[Picture, Point]]) -> list[str | 
     """The model's class at each place, or None where it found no cell."""
     keys = [(picture.name, *point) for picture, point in places]
     # The queue's cells are of many slides, which would take seconds to open again.
-    called = {key: desk.asked[key].prediction for key in keys if key in desk.asked}
+    asked = zip(keys, (desk.asked.get(cell_id(*place)) for place in places), strict=True)
+    called: dict[Any, str | None] = {key: each.prediction for key, each in asked if each}
     entry_of = desk.catalogue.entry_of
     entries = {entry_of[key[0]].name: entry_of[key[0]] for key in keys if key not in called}
     for entry in entries.values():
@@ -94,7 +96,7 @@ def _line(
         if called is None or (earlier and (earlier.label or len(action.cells) > 1)):
             return None
         answer, label = LABELLED, called
-    asked = desk.asked.get((picture.name, *point))
+    asked = desk.asked.get(cell_id(picture, point))
     return {
         "image": picture.name,
         "x": point[0],

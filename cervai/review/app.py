@@ -5,6 +5,7 @@ from typing import Any
 
 from flask import Blueprint, Flask, Response, jsonify, request, send_from_directory
 from pydantic import ValidationError
+from safetensors import SafetensorError
 from werkzeug.exceptions import HTTPException
 from xstatic.pkg import leaflet
 
@@ -36,7 +37,7 @@ def make_app(desk: Desk, scribe: Scribe, adapting: Adapting, token: str) -> Flas
     _add_deciding(page, desk)
     _add_teaching(page, desk, adapting)
     app.register_blueprint(page, url_prefix=f"/{token}")
-    for kind in (HTTPException, InputError, OSError, ValidationError):
+    for kind in (HTTPException, InputError, OSError, SafetensorError, ValidationError):
         app.register_error_handler(kind, _failure)
     return app
 
@@ -49,6 +50,8 @@ def _failure(error: Exception) -> Response:
     elif isinstance(error, ValidationError):
         fault = error.errors()[0]
         status, text = 400, f"{' '.join(map(str, fault['loc']))}: {fault['msg']}."
+    elif isinstance(error, SafetensorError):
+        status, text = 500, f"The stored cells are damaged ({error}). Restore them from a copy."
     elif isinstance(error, OSError):
         status, text = 500, f"A file cannot be read or written: {error}"
     return Response(text.encode(errors="backslashreplace"), status, mimetype="text/plain")

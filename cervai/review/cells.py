@@ -1,19 +1,20 @@
 """A slide's cells as the page shows them: a gallery's page, or all within the viewer."""
 
+import math
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
-import pandas as pd
 from PIL import Image
 
 from cervai.inference.catalogue import Catalogue, Found, Picture, Scheme
-from cervai.inference.decisions import Decision, Decisions, places_among, standing
+from cervai.inference.decisions import Decision, Decisions, Point, places_among, standing
 from cervai.store import key_of
 
 ALL, DECIDED, CLASS = "", "decided", "class:"
-MOST_OUTLINED = 400
+MOST_OUTLINED = 300
 # The first of each name that a cell has is shown.
 MEASUREMENTS = (
     ("Nucleus", "nucleus_area_um2", "{:,.0f} µm²"),
@@ -28,7 +29,16 @@ Record = dict[str, Any]
 
 
 def picture_id(picture: Picture) -> str:
-    return key_of([picture.name, picture.stamp])
+    return _id_of(picture.name, *picture.stamp)
+
+
+@lru_cache(maxsize=64)
+def _id_of(*image: Any) -> str:
+    return key_of(image)
+
+
+def cell_id(picture: Picture, point: Point) -> str:
+    return "{}/{}/{}".format(picture_id(picture), *point)
 
 
 def decision_values(decision: Decision | None) -> Record | None:
@@ -48,10 +58,10 @@ def cell_values(
     scheme, x, y = catalogue.scheme, row["x"], row["y"]
     measurements: dict[str, str] = {}
     for name, column, form in MEASUREMENTS:
-        if pd.notna(row.get(column)):
+        if not math.isnan(row.get(column, math.nan)):
             measurements.setdefault(name, form.format(row[column]))
     return {
-        "id": f"{picture_id(picture)}/{x}/{y}",
+        "id": cell_id(picture, (x, y)),
         "picture": picture_id(picture),
         "image": picture.name,
         "x": x,

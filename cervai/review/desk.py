@@ -39,7 +39,7 @@ class Desk:
 
     def __init__(self, out: Path) -> None:
         self.out, self._lock = out, RLock()
-        self.asked: dict[tuple[str, int, int], Asked] = {}
+        self.asked: dict[str, Asked] = {}  # By the cell's id.
         self._pictures: dict[str, Picture] = {}
         self._open()
         self.decisions = Decisions(self.catalogue.results)
@@ -90,6 +90,9 @@ class Desk:
         self.admit(found.pictures.values())
         return SlideView(found, self.catalogue, self.decisions)
 
+    def close_slides(self) -> None:
+        self._views.cache_clear()
+
     def admit(self, pictures: Iterable[Picture]) -> None:
         """Only these can be asked for."""
         self._pictures |= {picture_id(each): each for each in pictures}
@@ -102,7 +105,7 @@ class Desk:
     def require_current(self, pictures: Iterable[Picture]) -> None:
         stamps = {each.name: each.stamp for each in pictures}
         if stamps != {name: each.stamp for name, each in self.catalogue.pictures(stamps).items()}:
-            self._views.cache_clear()
+            self.close_slides()
             raise InputError(CHANGED)
 
     def place(self, cell: str) -> tuple[Picture, Point]:

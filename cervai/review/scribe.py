@@ -7,7 +7,6 @@ from typing import Self
 
 from cervai.commands.review import outputs_lock, write_decided
 from cervai.console import say
-from cervai.errors import InputError
 from cervai.inference.catalogue import Catalogue
 from cervai.inference.decisions import Decisions
 from cervai.inference.screened import Screened
@@ -54,5 +53,5 @@ class Scribe:
                     decisions.refresh()
                     write_decided(Catalogue.open(self._out), decisions)
             self._written, self.fault = decisions.revision, ""
-        except (InputError, OSError) as error:
+        except Exception as error:  # Whatever it was, the page must show it.
             self.fault = f"Decisions are saved, but labels.csv or the GeoJSON lacks some: {error}"

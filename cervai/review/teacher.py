@@ -35,6 +35,7 @@ class Teacher:
         with self._lock:
             with desk.current():
                 catalogue, edition, decided = desk.catalogue, desk.edition, self._decided()
+                desk.close_slides()  # Their memory is needed for the embeddings.
             if not (catalogue.scheme.abnormal and catalogue.scheme.classes):
                 raise InputError("This model calls no cells abnormal, so it cannot be taught.")
             if edition != self._edition:
@@ -72,8 +73,8 @@ class Teacher:
     def _offer(self, row: dict[str, Any], apart: bool) -> dict[str, Any]:
         desk, picture = self._desk, self._pictures[row["image"]]
         desk.admit([picture])
-        desk.asked[picture.name, row["x"], row["y"]] = Asked(row["prediction"], apart)
         values = cell_values(desk.catalogue, desk.decisions, picture, row)
+        desk.asked[values["id"]] = Asked(row["prediction"], apart)
         return values | {"prediction": None, "score": None, "shares": {}, "doubt": ""}
 
     def _fill(self, catalogue: Catalogue) -> None:

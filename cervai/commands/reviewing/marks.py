@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import safetensors
 
 from cervai.data.annotations.detections import SUFFIX
-from cervai.files import read_json, replacing, write_json
+from cervai.files import flush_to_disk, read_json, replacing, write_json
 from cervai.fingerprint import sha256_of
 from cervai.imaging.reading import orientation_of
 from cervai.inference.catalogue import Catalogue, Picture
@@ -32,14 +34,14 @@ def _note_path(results: Screened, image: str) -> Path:
     return results.image_path(image).with_suffix(".reviewed")
 
 
-def _note(results: Screened, image: str) -> dict[str, str]:
+def _note(results: Screened, image: str) -> dict[str, Any]:
     path = _note_path(results, image)
     return read_json(path) if path.exists() else {}
 
 
-def reviewed_checksum(results: Screened, image: str) -> str | None:
+def reviewed_checksums(results: Screened, image: str) -> list[str]:
     """Of its GeoJSON, as it was last written with decisions."""
-    return _note(results, image).get("sha256")
+    return _note(results, image).get("sha256", [])
 
 
 def write_marks(catalogue: Catalogue, picture: Picture, cells: dict[Point, Decision]) -> None:
@@ -53,18 +55,16 @@ def write_marks(catalogue: Catalogue, picture: Picture, cells: dict[Point, Decis
     if note.get("state") == state or not picture.path.exists():
         return
     original = _original(catalogue, picture, record)
-    with replacing(original.with_suffix(".next")) as scratch:
-        _write(scratch, original, _lines(catalogue, picture, original, cells))
     fresh = original.with_suffix(".next")
+    _write(fresh, original, _lines(catalogue, picture, original, cells))
     checksum = sha256_of(fresh)
-    own = {checksum, record.geojson_sha256, note.get("sha256"), note.get("next")}
-    path = results.out / free_name(results.out, picture.name, own)
+    earlier = reviewed_checksums(results, picture.name)
+    path = results.out / free_name(results.out, picture.name, {record.geojson_sha256, *earlier})
     # Noted first, or after a kill the new file would pass for a person's own.
-    was = sha256_of(path) if path.exists() else None
-    write_json(_note_path(results, picture.name), {"sha256": was, "next": checksum})
+    write_json(_note_path(results, picture.name), {"sha256": [*earlier, checksum]})
     path.parent.mkdir(parents=True, exist_ok=True)
     fresh.replace(path)
-    write_json(_note_path(results, picture.name), {"sha256": checksum, "state": state})
+    write_json(_note_path(results, picture.name), {"sha256": [checksum], "state": state})
 
 
 def _original(catalogue: Catalogue, picture: Picture, record: ImageRecord) -> Path:
@@ -92,16 +92,16 @@ def _write(path: Path, original: Path, features: Iterator[bytes]) -> None:
         for index, feature in enumerate(features):
             file.write((b",\n" if index else b"\n") + feature)
         file.write(b"\n]}\n")
+    flush_to_disk(path)
 
 
 def _lines(
     catalogue: Catalogue, picture: Picture, original: Path, cells: dict[Point, Decision]
 ) -> Iterator[bytes]:
     """The original has a line for each row of the image's table, after its first."""
-    found, colours = catalogue.results.cells(picture.name, False), catalogue.scheme.colours
-    assert found is not None
+    found, colours = _places(catalogue.results, picture.name), catalogue.scheme.colours
     keys = [(picture.name, *point) for point in cells]
-    places = places_among(found.rows.assign(image=picture.name), keys).tolist()
+    places = places_among(found, keys).tolist()
     by_row = dict(zip(places, cells.values(), strict=True))
     with original.open("rb") as file:
         file.readline()
@@ -116,6 +116,12 @@ def _lines(
         stored = orientation_of(picture.path).to_stored(np.array(added, float)).tolist()
         for point, place in zip(added, stored, strict=True):
             yield _decided(_point(place), cells[point], colours)
+
+
+def _places(results: Screened, image: str) -> pd.DataFrame:
+    """Without the rest of its table, which for a whole slide is hundreds of megabytes."""
+    with safetensors.safe_open(results.table_path(image, "cells"), "numpy") as file:
+        return pd.DataFrame({"image": image} | {a: file.get_tensor(f"{a} values") for a in "xy"})
 
 
 def _point(place: list[float]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cervai.commands.reviewing.marks import free_name, reviewed_checksum
+from cervai.commands.reviewing.marks import free_name, reviewed_checksums
 from cervai.commands.screening.job import Job
 from cervai.commands.screening.scales import Image
 from cervai.data.annotations.detections import SUFFIX, Detection, write_detections
@@ -36,7 +36,7 @@ def write_geojson(job: Job, image: Image, cells: pd.DataFrame, scale: float) -> 
     )
     write_cells(fresh, job.root / image.file, cells, (info.crop or 0) / scale, colours)
     checksum, earlier = sha256_of(fresh), results.image(image.name)
-    own = {checksum, earlier and earlier.geojson_sha256, reviewed_checksum(results, image.name)}
+    own = {checksum, earlier and earlier.geojson_sha256, *reviewed_checksums(results, image.name)}
     name = free_name(results.out, image.name, own)
     (results.out / name).parent.mkdir(parents=True, exist_ok=True)
     fresh.replace(results.out / name)

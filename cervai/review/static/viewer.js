@@ -156,8 +156,13 @@ export class Viewer {
       const decision = decisionOf(cell);
       const name = decision ? decision.label : !this.blind && cell.prediction;
       const kind = !name ? "aside" : about.abnormal.includes(name) ? "abnormal" : "normal";
-      const stroke = Boolean(decision || cell.prediction);
-      shape.setStyle({ stroke, color: COLOURS[kind], weight: kind === "abnormal" ? 3 : 1.5, dashArray: decision ? null : "5 6", fillOpacity: 0 });
+      const look = `${kind} ${Boolean(decision)}`;
+      if (shape.look === look) continue; // Each change draws its part of the canvas again.
+      shape.look = look;
+      shape.setStyle({
+        stroke: Boolean(decision || cell.prediction), color: COLOURS[kind], fillOpacity: 0,
+        weight: kind === "abnormal" ? 3 : 1.5, dashArray: decision ? null : "5 6",
+      });
     }
   }
 
