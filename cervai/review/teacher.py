@@ -119,7 +119,7 @@ def _sample(entries: list[Entry]) -> list[Entry]:
     """Of a large folder, as many slides as can be read in seconds, drawn by their names."""
     drawn = sorted((e for e in entries if e.row["cells"]), key=lambda entry: key_of(entry.name))
     counts = np.cumsum([entry.row["cells"] for entry in drawn[:MOST_SLIDES]])
-    return drawn[: min(np.searchsorted(counts, MOST_READ) + 1, MOST_SLIDES)]
+    return drawn[: min(int(np.searchsorted(counts, MOST_READ)) + 1, MOST_SLIDES)]
 
 
 def _share(cells: CellTable, quota: int, at_random: bool) -> np.ndarray:

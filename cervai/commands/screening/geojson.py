@@ -36,7 +36,8 @@ def write_geojson(job: Job, image: Image, cells: pd.DataFrame, scale: float) -> 
     )
     write_cells(fresh, job.root / image.file, cells, (info.crop or 0) / scale, colours)
     checksum, earlier = sha256_of(fresh), results.image(image.name)
-    own = {checksum, earlier and earlier.geojson_sha256, *reviewed_checksums(results, image.name)}
+    before = earlier.geojson_sha256 if earlier else None
+    own = {checksum, before, *reviewed_checksums(results, image.name)}
     name = free_name(results.out, image.name, own)
     (results.out / name).parent.mkdir(parents=True, exist_ok=True)
     fresh.replace(results.out / name)

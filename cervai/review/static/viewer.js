@@ -168,6 +168,7 @@ export class Viewer {
 
   showOutlines(shown) {
     shown ? this.outlines.addTo(this.map) : this.outlines.remove();
+    this.hint(this.asked);
   }
 
   setAdding(adding) {
@@ -177,7 +178,8 @@ export class Viewer {
 
   hint(text) {
     this.asked = text;
-    fill(this.parts.hint, text || this.some).hidden = !(text || this.some);
+    const shown = text || (this.map.hasLayer(this.outlines) && this.some);
+    fill(this.parts.hint, shown).hidden = !shown;
   }
 
   drawScale() {
