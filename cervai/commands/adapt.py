@@ -79,7 +79,8 @@ def adapt(
     sensitivity = sensitivity or original.calibration.scaling.sensitivity
     own = {"seed": seed, "split": split, "sensitivity": sensitivity, "data.path": labels}
     chosen = _settings(original, tuning, own, method)
-    reviewed = Reviewed(Catalogue.open(labels), original) if _is_results(labels) else None
+    is_results = Screened(labels).origin_path.is_file()
+    reviewed = Reviewed(Catalogue.open(labels), original) if is_results else None
     images = Path(reviewed.catalogue.results.origin.images) if reviewed else labels
     require_outside(out, images)
 
@@ -120,11 +121,6 @@ def adapt(
         print_adaptation((adapted_run := Run(out, modules)).metrics, out)
     report("Done", 1)
     return adapted_run
-
-
-def _is_results(folder: Path) -> bool:
-    """GeoJSON that was corrected in QuPath is read with `--data.marks` instead."""
-    return Screened(folder).origin_path.is_file()
 
 
 def _adaptable(model: Model, out: Path) -> Model:

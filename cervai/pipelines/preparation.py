@@ -28,7 +28,7 @@ def prepare(
         table = pipeline.check_table(table)
     masks = any(pipeline.reads_masks(table) for pipeline in pipelines)
     found, report = first.examine(source, table, masks)
-    cohort = Cohort(found, split_for_round(first, found.table))
+    cohort = Cohort(found, split_for_round(first, found, start))
     further = [
         further_dataset(each, microns, cohort, first.further_split)
         for each, (_, microns) in zip(tables, settings.data.further, strict=True)

@@ -7,12 +7,13 @@ from pathlib import Path
 
 from cervai.console import say
 from cervai.data.splits import Split, share_held
-from cervai.data.table import SampleTable
+from cervai.data.survey import Survey
 from cervai.errors import InputError, listing
 from cervai.inference.folder import find_model, load_model
 from cervai.pipelines.base import Pipeline
 from cervai.pipelines.further_data import require_unexported, untested_by
 from cervai.pipelines.run_data import RunData
+from cervai.pipelines.seen import find_seen
 from cervai.training.starting import SETTLED, Start
 
 UNCHECKED = "Whether that model had learned from the test rows was not checked."
@@ -36,7 +37,10 @@ def refuse_settled(sections: Collection[str], given: Collection[str], source: st
 
 def started(data: RunData, start: Start, sections: Collection[str]) -> RunData:
     """`sections` are those that the run trains."""
-    model = start.model
+    model, lent = (
+        start.model,
+        {"finder": data.saved_finder, "segmenter": data.saved or data.saved_outliner},
+    )
     shared = [name for name in start.sections if name in sections]
     if "slides" in sections and model.slide_grader:
         shared.append("tile encoder")
@@ -48,6 +52,8 @@ def started(data: RunData, start: Start, sections: Collection[str]) -> RunData:
     if "segmenter" in shared and not (model.outliner or model.finder):
         start.segmenter(len((data.lent_table or data.cohort.table).legend or ()), prompted=False)
     say(f"  Starting from the saved model's {' and '.join(shared)}.")
+    for name in (name for name in start.sections if name not in sections and not lent.get(name)):
+        say(f"  Its {name} is left out, as this run trains none.")
     seen = untested_by(model.folder, model, data.cohort, "leave out --init")
     return replace(data, start=start, start_seen=seen)
 
@@ -60,13 +66,15 @@ def split_file_of(model: Path) -> tuple[Path, int | None]:
     return folder.parent / "split.csv", None
 
 
-def split_for_round(pipeline: Pipeline, table: SampleTable) -> Split:
+def split_for_round(pipeline: Pipeline, found: Survey, start: Start | None) -> Split:
     """Where the dataset still has the rows that the saved model was tested on, those again."""
-    settings = pipeline.settings
-    if not settings.init or settings.split or settings.folds > 1 or "role" in table.rows:
+    settings, table = pipeline.settings, found.table
+    if not start or settings.split or settings.folds > 1 or "role" in table.rows:
         return pipeline.split(table)
-    path, fold = split_file_of(settings.init)
-    if share_held(table, path, "test") < 1:
+    path, fold = split_file_of(start.model.folder)
+    seen = find_seen(start.model.folder, start.key)
+    # Another dataset may have the same file names.
+    if not (seen and share_held(table, path, "test") == 1 and seen.pictures_in(found).any()):
         return pipeline.split(table)
     say(f"  The test rows of {path} stay fixed.")
     split = replace(pipeline, settings=settings.model_copy(update={"split": path})).split(table)

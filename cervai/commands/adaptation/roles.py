@@ -47,7 +47,8 @@ def roles_of(trial: Trial, given: Path | None, seed: int) -> Roles:
     table, rows = trial.table, trial.table.rows
     random = rows.get("kept_apart", pd.Series(True, rows.index))
     own, fold = split_file_of(trial.model.folder)
-    if not given and "role" not in rows and share_held(table, own, "test") == 1:
+    continues = trial.known.any() and not given and "role" not in rows
+    if continues and share_held(table, own, "test") == 1:
         say(f"  The test rows of {own} stay fixed.")
         table, tested = _listed(table, own, fold)
     elif given:
