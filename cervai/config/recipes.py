@@ -46,6 +46,13 @@ OWN_WAYS = {
     "classifier.size": None,
     "classifier.pooling": "own",
 }
+# What a run did whose saved config lacks these, whatever the shipped recipes choose today.
+BEFORE_FORMAT_4 = {
+    "classifier.pooling": "mean",
+    "classifier.turn_from": 0,
+    "finder.abnormal_weight": 1,
+    "finder.faint": 1,
+}
 
 
 @dataclass(frozen=True)
@@ -133,7 +140,7 @@ def _read(path: Path, above: tuple[Path, ...] = ()) -> list[Layer]:
             raise InputError(f"In {path}, data.also switches {key} on, so write it outside.")
     own, shipped = _flattened(values, source), path.resolve().is_relative_to(EXPERIMENTS.resolve())
     if saved := {"pipeline", "wandb.mode", "classifier.size"} <= own.keys():
-        own.setdefault("classifier.pooling", "mean")  # The only kind before format 4.
+        own = BEFORE_FORMAT_4 | own
     return [*inherited, Layer(own, conditional, shipped, asked=not (shipped or saved))]
 
 

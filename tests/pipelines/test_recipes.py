@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from cervai.config.recipes import EXPERIMENTS, KEYS, dump_settings, load_settings
@@ -76,3 +78,8 @@ def test_a_backbone_that_is_named_keeps_its_own_ways(start, tmp_path):
     assert list(own.values()) == [None, None, None, "own"]
     assert load_settings(recipe, named | {"classifier.depth": 6}, start).classifier.depth == 6
     assert load_settings(recipe, {}, start).classifier.size
+
+
+def test_a_saved_config_of_format_3_means_the_same_under_every_pipeline():
+    saved = str(Path(__file__).parents[1] / "released/format-3/config.yaml")
+    assert load_settings(saved, pipeline="screening") == load_settings(saved)
