@@ -49,7 +49,7 @@ def alone(model: Model, folder: Path, size: float) -> str:
     errors, asked = [], 0
     for path in sorted(folder.iterdir()):
         try:
-            errors.append(size * batch_scale(model, [(path, 0)]))
+            errors.append(size * batch_scale(model, [(path, 0)]).factor)
         except InputError:
             asked += 1
     return f"{min(errors):.2f} to {max(errors):.2f} times the right scale, asked for {asked}"

@@ -22,9 +22,9 @@ from cervai.imaging.slides import open_scan
 from cervai.inference.model import Model
 from cervai.inference.optics import Optics
 from cervai.inference.samples import CROP_SLACK, require_one_cell
-from cervai.inference.scale_estimates import batch_scale
 from cervai.pipelines import kind_of
 from cervai.pipelines.base import Pipeline
+from cervai.pipelines.magnification import estimated_scale
 from cervai.pipelines.run_folder import RunFolder
 from cervai.pipelines.seen import Patients, Seen, find_seen
 from cervai.pipelines.slides.scoring import SlideScoring
@@ -152,28 +152,25 @@ def _read(
     return *pipeline.examine(source, table, masks), classes
 
 
-def _estimated(table: SampleTable, model: Model) -> SampleTable:
+def _estimated(table: SampleTable, model: Model) -> float | None:
     try:
-        scale = batch_scale(
-            model, [(table.root / name, 0) for name in np.unique(table.rows["image"])]
-        )
+        return estimated_scale(table, model)
     except InputError as error:
         raise InputError(
             f"{table.root}: {error} Give --data.microns and --model-microns."
         ) from error
-    if scale != 1:
-        say(f"  By estimate, the images are brought to {scale:.3g} times their size.")
-    return replace(table, scale=scale)
 
 
 def _at_models_scale(table: SampleTable, model: Model) -> SampleTable:
-    if model.info.ruler and "x" in table.rows and not (table.microns and model.info.microns):
-        return _estimated(table, model)
     if table.microns and model.info.microns:
         try:
             table = replace(table, scale=Optics(trained=model.info.microns).scale(table.microns))
         except InputError as error:
             raise InputError(f"{table.root}: {error}") from error
+    elif "x" in table.rows and (scale := _estimated(table, model)):
+        if scale != 1:
+            say(f"  By estimate, the images are brought to {scale:.3g} times their size.")
+        return replace(table, scale=scale)
     if table.scale != 1:
         say(f"  The images are brought to {table.scale:.3g} times their size.")
     elif table.microns and not model.info.microns:

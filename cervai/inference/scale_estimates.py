@@ -3,8 +3,10 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +22,13 @@ APART = 0.75  # In octaves. Two estimates that differ by more are not of one mag
 DOUBT = 0.5  # An image that seems this far from its batch is looked at alone.
 GLANCE = 2  # The windows that decide that.
 Source = tuple[Path, int]  # A file, and one of its scenes.
+
+
+class BatchScale(NamedTuple):
+    """`images` counts those that the `factor` rests on."""
+
+    factor: float
+    images: int
 
 
 def _parts(model: Model) -> tuple[LearnedFinder, Ruler]:
@@ -56,25 +65,35 @@ def _confirmed(texture: float, nuclei: np.ndarray) -> float:
     return 2 ** (STEP * round(max(texture, float(np.median(nuclei))) / STEP))
 
 
-def batch_scale(model: Model, sources: Sequence[Source]) -> float:
-    """For images that are taken to share their optics, from an even sample of them.
+def _sampled(measure: Callable[[Scan], float], sources: Sequence[Source]) -> dict[Source, float]:
+    """An even sample, in which others stand in for those that are glass or cannot be read."""
+    even = np.linspace(0, len(sources) - 1, min(SAMPLE, len(sources))).astype(int)
+    others = np.random.default_rng(0).permutation(len(sources))
+    waiting = iter(dict.fromkeys(sources[place] for place in (*even, *others)))
+    found: dict[Source, float] = {}
+    while further := list(islice(waiting, SAMPLE - len(found))):
+        found |= _measured(measure, further)
+    return found
+
+
+def batch_scale(model: Model, sources: Sequence[Source]) -> BatchScale:
+    """For images that are taken to share their optics, from a sample of them.
 
     Raises an `InputError` if it is unsure. Empty glass has no scale, and is taken as it is.
     """
     finder, ruler = _parts(model)
-    places = np.linspace(0, len(sources) - 1, min(SAMPLE, len(sources))).astype(int)
-    textures = _measured(lambda scan: by_texture(finder, ruler, scan), [sources[i] for i in places])
-    if not textures:
-        return 1
+    if not (textures := _sampled(partial(by_texture, finder, ruler), sources)):
+        return BatchScale(1, 0)
     if not (settled := sorted(value for value in textures.values() if not math.isnan(value))):
         raise InputError("its magnification is not known, and cannot be estimated.")
     # A batch may mix objectives. That of the middle image counts.
     middle = settled[len(settled) // 2]
     alike = {source: value for source, value in textures.items() if abs(value - middle) < APART}
     if _is_models_own(texture := float(np.median(list(alike.values()))), len(alike)):
-        return 1
+        return BatchScale(1, len(alike))
     sizes = _measured(lambda scan: nucleus_sizes(finder, scan, texture), list(alike))
-    return _confirmed(texture, ruler.nucleus - np.concatenate([[], *sizes.values()]))
+    nuclei = ruler.nucleus - np.concatenate([[], *sizes.values()])
+    return BatchScale(_confirmed(texture, nuclei), len(alike))
 
 
 def own_scale(model: Model, scan: Scan, of_batch: float) -> float:

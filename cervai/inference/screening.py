@@ -48,6 +48,12 @@ def _graded(model: Model, scan: Scan, scale: float, tile: Tile) -> tuple[list[Ce
     return cells, CellTable(model.table(graded), embeddings)
 
 
+def _measured_columns(model: Model) -> list[str]:
+    """A model that can neither work out a scan's scale nor estimate it is told no microns."""
+    in_microns = bool(model.info.microns or model.info.ruler)
+    return measurement_columns(in_microns) if model.outliner else []
+
+
 def _described(
     model: Model, scan: Scan, scale: float, tile: Tile, microns: float | None
 ) -> CellTable:
@@ -56,7 +62,7 @@ def _described(
     columns: dict[Any, Any] = {"x": x, "y": y, **dict(graded.rows.items())}
     columns["p_cell"] = np.array([cell.confidence for cell in cells], float)
     if model.outliner:
-        names = [*measurement_columns(bool(model.info.microns)), *SHAPES]
+        names = [*_measured_columns(model), *SHAPES]
         wanted = np.ones(len(cells), bool)
         if scan.is_slide and model.classifiers and not model.outline_all:
             wanted = (graded.rows["flagged"] | (graded.rows["review"] != "")).to_numpy(bool)
@@ -72,10 +78,9 @@ def _described(
 
 
 def cell_columns(model: Model) -> list[str]:
-    """All but the shapes. Only a model that knows its own microns can be told those of a scan."""
+    """All but the shapes."""
     graded = model.table([]).columns if model.classifiers else []
-    measured = measurement_columns(bool(model.info.microns)) if model.outliner else []
-    return ["x", "y", *graded, "p_cell", *measured]
+    return ["x", "y", *graded, "p_cell", *_measured_columns(model)]
 
 
 def screen_scan(

@@ -21,8 +21,7 @@ from cervai.fingerprint import sha256_of
 from cervai.inference.finding import LearnedFinder
 from cervai.inference.folder import find_model, load_model
 from cervai.inference.model import Model
-from cervai.inference.scale_estimates import batch_scale
-from cervai.pipelines.magnification import drawn_scale, measured_scale, stated_scale
+from cervai.pipelines.magnification import estimated_scale, measured_scale, stated_scale
 from cervai.pipelines.run_data import (
     Cohort,
     SavedFinder,
@@ -180,11 +179,7 @@ def saved_screener(path: Path, cohort: Cohort, trust: Collection[str]) -> SavedS
 def _finder_scale(path: Path, model: Model, table: SampleTable) -> float:
     """What brings these fields to the magnification that the model learned at."""
     with _blamed(f"{table.root}, for the finder in {path}"):
-        scale = stated_scale(table, model.info.microns)
-        if not scale and model.outliner and "nucleus" in table.rows:
-            scale = drawn_scale(table, model.outliner.nucleus_size)
-        if not scale and model.info.ruler:
-            scale = batch_scale(model, [(table.root / n, 0) for n in table.rows["image"].unique()])
+        scale = stated_scale(table, model.info.microns) or estimated_scale(table, model)
     if not scale:
         say("  The saved finder's magnification is taken for these fields': not both are known.")
         return 1

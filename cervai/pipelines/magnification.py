@@ -10,8 +10,10 @@ from cervai.errors import InputError
 from cervai.imaging.blobs import SIZE_WINDOW, spot_size
 from cervai.imaging.slides import open_scan
 from cervai.inference.finding import Cell
+from cervai.inference.model import Model
 from cervai.inference.optics import SCALES, Optics
 from cervai.inference.outlining import Outliner
+from cervai.inference.scale_estimates import batch_scale
 
 # Between laboratories, nuclei differ by this factor at one magnification.
 ALIKE = 1.2
@@ -34,6 +36,17 @@ def drawn_scale(table: SampleTable, size: float | None) -> float | None:
     """From outlined nuclei, to where normal ones are `size` across."""
     own = nucleus_size(table.rows)
     return _by_nuclei(own, size) if own and size else None
+
+
+def estimated_scale(table: SampleTable, model: Model) -> float | None:
+    """To a saved model's: from outlined nuclei or else from the pixels, if the model can tell."""
+    outliner = model.outliner if "nucleus" in table.rows else None
+    if outliner and (scale := drawn_scale(table, outliner.nucleus_size)):
+        return scale
+    if not model.info.ruler:
+        return None
+    sources = [(table.root / name, 0) for name in np.unique(table.rows["image"])]
+    return batch_scale(model, sources).factor
 
 
 def marked_size(table: SampleTable) -> float | None:

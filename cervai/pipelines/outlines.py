@@ -165,12 +165,6 @@ class OutlinesPipeline(FieldsPipeline):
         ]
 
     def score(self, model: Model, table: SampleTable, examples: Examples) -> Tables:
-        assert model.outliner
-        if not (table.microns and model.info.microns):
-            table = replace(
-                table, scale=drawn_scale(table, model.outliner.nucleus_size) or table.scale
-            )
-            say(f"  The images are scored at {table.scale:.3g} times their size.")
         return super().score(model, with_crops_known(table), examples)
 
     def tables(self, model: Model, table: SampleTable, examples: Examples, sparse: bool) -> Tables:

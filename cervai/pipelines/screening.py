@@ -127,14 +127,13 @@ class ScreeningPipeline(FieldsPipeline):
         sentences = FieldsPipeline.methods(
             self.for_nuclei_of(metrics["nucleus_size"], "zoom"), metrics
         )
-        if (
-            (faint := self.settings.finder.faint) < 1
-            and self.settings.finder.method != "thresholds"
-            and not metrics["weak"]
-        ):
+        learned = metrics["saved_finder"] or any(s["stage"] == "find" for s in metrics["stages"])
+        if learned:
+            sentences += ["Glass was levelled in each field."]
+        if learned and (faint := self.settings.finder.faint) < 1:
             sentences += [
-                "Glass was levelled in each field. A peak under the finder's threshold was kept "
-                f"if it reached that threshold times {faint:g} to the power of its p_abnormal."
+                "A peak under the finder's threshold was kept if it reached that threshold times "
+                f"{faint:g} to the power of its p_abnormal."
             ]
         if saved := metrics["saved_outliner"]:
             sentences += [f"Found cells were outlined by a saved segmenter, of a run on {saved}."]

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 import pandas as pd
 import pytest
+import shapely
 import torch
 from torchvision.transforms.functional import gaussian_blur
 
@@ -16,6 +17,9 @@ from cervai.imaging.geometry import rescaled
 from cervai.inference.abstention import GUESSED
 from cervai.inference.finding import LearnedFinder
 from cervai.inference.model import Model
+from cervai.inference.outlining import Outliner
+from cervai.inference.scale_estimates import batch_scale
+from cervai.pipelines.magnification import estimated_scale
 from cervai.pipelines.rulers import fit_ruler
 from cervai.pipelines.stages import TrainVal
 from tests.helpers import save, table
@@ -130,3 +134,46 @@ def test_cells_are_marked_if_few_images_gave_their_scale(
     )
     factors(model, [rescaled(drawn(20 + n)[0], 0.5) for n in range(count)], tmp_path)
     assert set(table(tmp_path / "out/cells.csv")["review"] == GUESSED) == {uncertain}
+
+
+GLASS = np.full((300, 300, 3), 240, np.uint8)
+
+
+def test_glass_in_the_sample_does_not_decide_a_batchs_scale(model, tmp_path):
+    glass = [(save(tmp_path / f"{n}.png", GLASS), 0) for n in range(24)]
+    cells = save(tmp_path / "cells.png", rescaled(drawn(20)[0], 0.5)), 0
+    factor, images = batch_scale(model, [glass[0], cells, *glass[1:]])
+    assert (factor, images) == (pytest.approx(2, rel=0.25), 1)
+
+
+def test_a_night_of_glass_settles_no_scale_for_later_nights(model, tmp_path):
+    def screened():
+        options = {"out": tmp_path / "out", "settle": 0, "microns": 1}
+        return cervai.screen(unscaled, tmp_path / "in", **options).table("images")
+
+    unscaled = replace(model, info=model.info.model_copy(update={"microns": None}))
+    for n in range(12):
+        save(tmp_path / f"in/first/{n}.png", GLASS)
+    screened()
+    save(tmp_path / "in/second/a.png", rescaled(drawn(20)[0], 0.5))
+    assert "estimate" in screened().set_index("image")["notes"]["second/a.png"]
+
+
+def dark_parts(windows):
+    return [(each[..., 0] < 200).astype(np.uint8) + (each[..., 0] < 100) for each in windows]
+
+
+def test_stated_microns_fill_the_areas_though_the_model_has_none(model, tmp_path):
+    info = model.info.model_copy(update={"microns": None})
+    unscaled = replace(model, info=info, outliner=Outliner(dark_parts, 128))
+    field = save(tmp_path / "a.png", drawn(20)[0])
+    cervai.screen(unscaled, field, out=tmp_path / "out", settle=0, microns=0.5)
+    areas = table(tmp_path / "out/cells.csv")["nucleus_area_um2"]
+    assert np.allclose(areas, np.pi * 6**2, rtol=0.1)
+
+
+def test_outlined_nuclei_give_the_scale_where_the_pixels_cannot(model, tmp_path):
+    save(tmp_path / "a.png", np.zeros((64, 64, 3), np.uint8))
+    rows = {"image": ["a.png"], "nucleus": [shapely.Point(32, 32).buffer(6)], "abnormal": False}
+    dataset = SampleTable("drawn", tmp_path, pd.DataFrame(rows))
+    assert estimated_scale(dataset, replace(model, outliner=Outliner(dark_parts, 128, 24))) == 2

@@ -90,14 +90,16 @@ def _estimate(job: Job, optics: object, batch: list[Image]) -> Scale | InputErro
     if kept.exists():
         return Scale(read_json(kept)["factor"], microns, SAMPLE)
     try:
-        factor = batch_scale(job.model, [(job.root / each.file, each.scene) for each in batch])
+        factor, images = batch_scale(
+            job.model, [(job.root / each.file, each.scene) for each in batch]
+        )
     except InputError as error:
         flags = ["--microns"] * (not microns) + ["--model-microns"] * (not job.optics.trained)
         return InputError(f"{error} Give the microns per pixel with {' and '.join(flags)}.")
     if factor != 1:
         which = batch[0].name + f" and {len(batch) - 1:,} like it" * (len(batch) > 1)
         say(f"{which}: brought to {factor:.3g} times their size, by an estimate from the pixels.")
-    if len(batch) >= SAMPLE:
+    if len(batch) >= SAMPLE and images >= SURE_FROM:
         job.claim_folder()
         write_json(kept, {"factor": factor})
-    return Scale(factor, microns, len(batch))
+    return Scale(factor, microns, images)
