@@ -102,7 +102,7 @@ def _refuse_unnamed_points(path: Path, table: pd.DataFrame) -> None:
         )
 
 
-def read_sheet(path: Path, required: Sequence[str]) -> pd.DataFrame:
+def read_sheet(path: Path, required: Sequence[str], filled: bool = True) -> pd.DataFrame:
     """Every cell as stripped text, under lower-case headers, indexed by its row in the file."""
     if not path.is_file():
         raise InputError(f"There is no file {path.absolute()}. Check the path.")
@@ -132,7 +132,7 @@ def read_sheet(path: Path, required: Sequence[str]) -> pd.DataFrame:
     table = _body(path, *max(fitting, key=lambda reading: len(reading[0])))
     if table.empty:
         raise InputError(f"{path} has a header but no rows. Add a row for each image.")
-    require_filled(path, table, required)
+    require_filled(path, table, required if filled else ())
     return table
 
 

@@ -50,7 +50,9 @@ class Criteria:
     def blurred_share(self, blur: Sequence[float]) -> float | None:
         return float(np.mean(np.array(blur) > self.max_blur)) if blur else None
 
-    def assess(self, images: Sequence[ImageRecord], cells: pd.DataFrame | None) -> Adequacy:
+    def assess(
+        self, images: Sequence[ImageRecord], cells: pd.DataFrame | None, tiles: pd.DataFrame | None
+    ) -> Adequacy:
         """By the count and the focus alone. `cells` is None where they cannot be counted."""
         blurred = self.blurred_share([value for image in images for value in image.blur])
         share, whole = blurred or 0, is_whole(images)
@@ -58,7 +60,12 @@ class Criteria:
         if share > BLURRED:
             return Adequacy(INADEQUATE, blurred, fault=unfocused)
         doubt = unfocused if share > PARTLY_BLURRED else ""
+        if blurred is None:
+            doubt = "it has too little contrast to judge its focus"
         count = None if cells is None else _squamous(cells)
+        # A tile that is not blank stands for one cell, where they cannot be counted.
+        if count is None and whole and tiles is not None and len(tiles) < self.min_cells:
+            doubt = doubt or f"it may be too scant, as only {len(tiles):,} tiles are not blank"
         if count is not None and count >= self.min_cells:
             enough = whole or len(images) >= FEWEST_FIELDS
             return Adequacy(ADEQUATE if enough else NOT_ASSESSED, blurred, doubt=doubt)

@@ -10,6 +10,7 @@ import pytest
 
 import cervai
 from cervai.commands.screening import arrivals, images, tables
+from cervai.commands.screening.work import Work
 from cervai.errors import InputError
 from cervai.inference.verdict import NEGATIVE
 from tests import helpers
@@ -207,3 +208,33 @@ def test_a_slide_that_kills_its_process_goes_last_the_next_time(screen, tmp_path
         with pytest.raises(SystemExit):
             screen()
     assert list(helpers.table(tmp_path / "out/slides.csv")["slide"]) == ["b.png"]
+
+
+@pytest.mark.parametrize("field", ["S26-0412/{}", "S26-0412_{}"])
+def test_a_field_that_is_unfinished_or_no_known_image_holds_back_its_slide(screen, tmp_path, field):
+    save(tmp_path / "in" / field.format("1.png"), dots())
+    save(tmp_path / "in/other.png", dots())
+    (part := tmp_path / "in" / field.format("2.png.part")).write_bytes(bytes(99))
+    assert screen().table("slides")["slide"].tolist() == ["other.png"]
+    unknown = part.rename(tmp_path / "in" / field.format("2.cr3"))
+    results = screen()
+    assert results.table("slides")["status"].tolist() == ["review", NEGATIVE]
+    assert results.table("errors")["image"].tolist() == [field.format("2.cr3")]
+    unknown.unlink()
+    assert set(screen().table("slides")["status"]) == {NEGATIVE}
+
+
+def test_a_process_that_listed_fewer_fields_leaves_the_fuller_grade(screen, tmp_path, monkeypatch):
+    def overtaken(work, publish):
+        monkeypatch.undo()
+        save(tmp_path / "in/a/3.png", dots(5, 2))
+        screen()
+        work.run(publish)
+
+    for name in ("a/1.png", "a/2.png"):
+        save(tmp_path / "in" / name, dots())
+    monkeypatch.setattr(Work, "run", overtaken)
+    row = screen().table("slides").iloc[0]
+    assert (row["fields"], row["prediction"]) == (3, "HSIL")
+    (tmp_path / "in/a/3.png").unlink()
+    assert screen().table("slides")["fields"].tolist() == [2]

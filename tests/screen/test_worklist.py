@@ -1,6 +1,7 @@
 """What `slides.csv` and the pages say of a slide."""
 
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -124,7 +125,10 @@ def test_a_shifted_folder_takes_back_earlier_negatives_on_their_pages_too(
     assert NEGATIVE not in text and "folder is unlike" in text and "<img" in text
 
 
-def test_a_model_of_tiles_alone_grades_with_the_clinical_sheet(model, tmp_path):
+@pytest.fixture
+def tiled(model):
+    """A model of tiles alone, which finds one in each image."""
+
     def grade(tiles, cells, clinical):
         p = 0.8 if clinical == {"hpv": "pos"} else 0.1
         each = [np.full(len(part), 1 / len(tiles)) for part in tiles]
@@ -140,10 +144,30 @@ def test_a_model_of_tiles_alone_grades_with_the_clinical_sheet(model, tmp_path):
         abnormal=["ill"],
         clinical=["hpv"],
     )
-    tiled = replace(model, finder=None, classifiers=[], slide_grader=grader)
+    return replace(model, finder=None, classifiers=[], slide_grader=grader)
+
+
+def test_a_scant_or_washed_out_slide_is_not_negative_by_its_tiles(tiled, tmp_path):
+    save(tmp_path / "in/washed.png", 220 + dots(blur=8) // 12)
+    write_slide(tmp_path / "in/scant.tif", dots(), microns=0.5)
+    screen = partial(cervai.screen, tiled, tmp_path / "in", out=tmp_path / "out", settle=0)
+    assert rows(screen(), "status") == [("scant.tif", "review"), ("washed.png", "review")]
+    assert ("scant.tif", NEGATIVE) in rows(screen(min_cells=1), "status")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Slide;HPV\ns1;pos\n",
+        "Export\nPatient,Slide ID,HPV\nP1,S-01,pos\nP1,S-01,\nP2,,neg\nP3,,pos\n",
+        "image,slide,hpv\n1.png,S1,pos\n2.png,S1,pos\n",
+        "folder,hpv\nward\\S1\\,pos\n",
+    ],
+)
+def test_a_model_of_tiles_alone_grades_with_the_clinical_sheet(tiled, model, tmp_path, text):
     for name in ("ward/S1/1.png", "ward/S1/2.png", "ward/S2/1.png"):
         save(tmp_path / "in" / name, dots())
-    (sheet := tmp_path / "sheet.csv").write_text("Slide;HPV\ns1;pos\n")
+    (sheet := tmp_path / "sheet.csv").write_text(text)
     given = {"images": tmp_path / "in", "out": tmp_path / "out", "clinical": sheet, "settle": 0}
     assert rows(cervai.screen(tiled, **given), "cells", "prediction", "status", "notes") == [
         ("ward/S1", "", "ill", "abnormal", ""),
@@ -152,6 +176,11 @@ def test_a_model_of_tiles_alone_grades_with_the_clinical_sheet(model, tmp_path):
     stored = Screened(tmp_path / "out")
     assert stored.tiles("ward/S1/2.png").embeddings.shape == (1, 4)
     assert stored.cells("ward/S1/2.png") is None
+    sheet.write_text("slide,hpv\nS1,pos\nward/S1,neg\n")
+    with pytest.raises(InputError, match="differing rows"):
+        cervai.screen(tiled, **given)
+    sheet.write_text("slide,hpv\nS9,pos\n")
+    assert set(cervai.screen(tiled, **given).table("slides")["notes"]) == {"graded without hpv"}
     with pytest.raises(InputError, match="no clinical column"):
         cervai.screen(model, **given)
 

@@ -46,6 +46,11 @@ def _stamp(found: list[os.stat_result]) -> list[int]:
     return [sum(each.st_size for each in found), max(each.st_mtime_ns for each in found)]
 
 
+def finished_name(name: str) -> str:
+    """What a file will be called once it is whole."""
+    return name.rpartition(".")[0] if name.lower().endswith(UNFINISHED) else name
+
+
 def find_arrivals(path: Path, known: Iterable[str], settle: float) -> Arrivals:
     """Files that changed in the last `settle` seconds wait. `known` are those of earlier calls."""
     known = list(known)

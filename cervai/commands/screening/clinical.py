@@ -2,12 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import Any
 
+import pandas as pd
+
+from cervai.data.grouping.clues import same_id
 from cervai.data.listing import is_image
-from cervai.data.sheets import read_sheet
-from cervai.data.spelling import folded
+from cervai.data.sheets import NoHeaderError, read_sheet
+from cervai.data.slides.sheet import naming_columns
 from cervai.errors import InputError, listing
 from cervai.inference.model import Model
 
@@ -16,38 +21,46 @@ Clinical = dict[str, str] | None
 
 @dataclass(frozen=True)
 class ClinicalSheet:
-    rows: dict[str, dict[str, str]]
+    """`tables` has its values under each column that may name the slides. The best fit counts."""
+
+    path: Path
+    tables: list[pd.DataFrame]
 
     @classmethod
     def read(cls, path: Path, model: Model) -> "ClinicalSheet":
         if not (wanted := model.slide_grader.clinical if model.slide_grader else []):
             raise InputError("This model learned from no clinical column. Leave --clinical out.")
-        sheet = read_sheet(path, ["slide"])
-        if not (columns := [name for name in wanted if name in sheet]):
-            raise InputError(f"{path} has none of the columns {', '.join(wanted)}. Add them.")
-        sheet = sheet[columns].assign(slide=sheet["slide"].map(_spelled)).drop_duplicates()
-        if len(repeated := sheet["slide"][sheet["slide"].duplicated()]):
-            raise InputError(
-                f"{path} has differing rows for one slide. Keep one:{listing(repeated)}"
-            )
-        return cls(sheet.set_index("slide").to_dict("index"))
+        sheet = _with_any(path, wanted)
+        if not (names := naming_columns(sheet)):
+            raise InputError(f"{path} has no column that names the slide. Head one `slide`.")
+        values = sheet.filter(wanted)
+        return cls(path, [values.set_axis(sheet[name])[sheet[name].ne("").array] for name in names])
 
     def by_slide(self, slides: Iterable[str]) -> dict[str, Clinical]:
         """A row may leave out a slide's folder and suffix, unless it then fits another too."""
         spellings = {slide: _spellings(slide) for slide in slides}
         owners = Counter(name for names in spellings.values() for name in names)
-        return {
-            slide: next((self.rows[n] for n in names if n in self.rows and owners[n] == 1), None)
-            for slide, names in spellings.items()
-        }
+        owner = {n: slide for slide, names in spellings.items() for n in names if owners[n] == 1}
+        named = (table.assign(_slide=table.index.map(same_id).map(owner)) for table in self.tables)
+        rows = max(named, key=lambda table: table["_slide"].nunique())
+        # A sheet with several rows for a slide may fill a column on only one of them.
+        groups = rows.where(rows != "").groupby("_slide")
+        if len(torn := groups.nunique().max(axis=1).loc[lambda count: count > 1]):
+            raise InputError(
+                f"{self.path} has differing rows for one slide. Keep one:{listing(torn.index)}"
+            )
+        found: Any = groups.first().fillna("").to_dict("index")
+        return {slide: found.get(slide) for slide in spellings}
 
 
-def _spelled(name: str) -> str:
-    return folded(name).replace("\\", "/")
+def _with_any(path: Path, columns: list[str]) -> pd.DataFrame:
+    for name in columns:
+        with suppress(NoHeaderError):
+            return read_sheet(path, [name], filled=False)
+    raise InputError(f"{path} has none of the columns {', '.join(columns)}. Add them.")
 
 
 def _spellings(slide: str) -> list[str]:
-    """From the fullest on."""
-    path = PurePosixPath(_spelled(slide))
+    path = PurePosixPath(slide)
     bare = path.stem.removesuffix(".ome") if is_image(path) else path.name
-    return list(dict.fromkeys([str(path), str(path.parent / bare), path.name, bare]))
+    return list(dict.fromkeys(map(same_id, [slide, str(path.parent / bare), path.name, bare])))

@@ -1,10 +1,11 @@
 """What is left to do. Of a slide that is done, only its files' sizes and times are looked at."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 
-from cervai.commands.screening.arrivals import Arrivals, find_arrivals
+from cervai.commands.screening.arrivals import Arrivals, find_arrivals, finished_name
 from cervai.commands.screening.clinical import Clinical, ClinicalSheet
 from cervai.commands.screening.job import Job
 from cervai.commands.screening.scales import Image, Scale, scales_of
@@ -21,7 +22,10 @@ from cervai.store import key_of
 
 @dataclass(frozen=True)
 class Slide:
-    """One to grade. `errors` are of the files that would not open, which have no `images`."""
+    """One to grade. `errors` are of the files that would not open, which have no `images`.
+
+    `replaces` is the key of the record that it had when the plan was made.
+    """
 
     name: str
     key: str
@@ -29,6 +33,7 @@ class Slide:
     images: list[Image]
     errors: list[LeftOut]
     clinical: Clinical
+    replaces: str | None
 
 
 @dataclass(frozen=True)
@@ -67,27 +72,41 @@ def make_plan(
             return scenes[0].is_slide
         return name in whole or Path(name).suffix.lower() in SLIDE_SUFFIXES
 
-    members = slides_of(found.stamps, is_slide, folder=job.root.resolve().name, pattern=pattern)
+    group = partial(slides_of, is_slide=is_slide, folder=job.root.resolve().name, pattern=pattern)
+    members = group(found.stamps)
+    strays, unknown = _strays(found, group), {entry.image: entry for entry in found.left_out}
     stamps = {slide: {name: found.stamps[name] for name in members[slide]} for slide in members}
     clinical = sheet.by_slide(members) if sheet else {}
-    slides, waiting, settings = (
-        [],
-        sorted(found.waiting - found.stamps.keys()),
-        asdict(job.criteria),
-    )
+    slides, waiting = [], sorted(found.waiting - found.stamps.keys())
+    settings = asdict(job.criteria)
     for name, files in stamps.items():
-        key = key_of([files, settings, clinical.get(name)])
-        if _is_done(job, done.get(name), key):
+        others, record = strays.get(next(iter(files)), []), done.get(name)
+        key = key_of([files, settings, clinical.get(name), *others])
+        if _is_done(job, record, key):
             continue
-        if not found.waiting.isdisjoint(files):
+        if not found.waiting.isdisjoint([*files, *others]):
             waiting.append(name)
             continue
         scenes = [opened.get(file) or _scenes(job.root, file, found) for file in files]
         images = [image for each in scenes if isinstance(each, list) for image in each]
         errors = [each for each in scenes if isinstance(each, LeftOut)]
-        slides.append(Slide(name, key, files, images, errors, clinical.get(name)))
+        errors += [unknown.pop(other) for other in others if other in unknown]
+        replaces = record.key if record else None
+        slides.append(Slide(name, key, files, images, errors, clinical.get(name), replaces))
     scales, faults = _scales(job, (image for slide in slides for image in slide.images))
-    return Plan(stamps, slides, scales, faults, waiting, found.left_out)
+    return Plan(stamps, slides, scales, faults, waiting, list(unknown.values()))
+
+
+def _strays(
+    found: Arrivals, group: Callable[[Iterable[str]], dict[str, list[str]]]
+) -> dict[str, list[str]]:
+    """For each image, the unfinished or unknown files that may be further fields of its slide."""
+    others = sorted({*found.waiting, *(e.image for e in found.left_out)} - found.stamps.keys())
+    named = {finished_name(name): name for name in others}
+    strays = {}
+    for names in group(found.stamps.keys() | named.keys()).values() if others else ():
+        strays |= dict.fromkeys(names, sorted(named[name] for name in names if name in named))
+    return strays
 
 
 def _is_done(job: Job, record: SlideRecord | None, key: str) -> bool:

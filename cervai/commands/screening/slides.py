@@ -62,6 +62,8 @@ def grade_slide(
         same = earlier and (earlier.key, earlier.errors) == (slide.key, errors)
         if same and (job.results.out / page_name(slide.name)).exists():
             return
+        if earlier and earlier.key != slide.replaces and earlier.files.keys() - slide.files.keys():
+            return  # A process that started later has graded it, with fields that came since.
         lost = {name for name, _ in errors}
         names = [image.name for image in slide.images if image.name not in lost]
         held = [only] if only else [_load(job, name) for name in names]
@@ -102,7 +104,7 @@ def _slide_row(
 ) -> tuple[dict[str, Any], int]:
     """With its urgency."""
     model, images, cells = job.model, findings.images, findings.cells
-    adequacy = job.criteria.assess(images, cells)
+    adequacy = job.criteria.assess(images, cells, findings.tiles)
     verdict = verdict_of(
         grade, adequacy, cells, model.info, whole=is_whole(images), unscreened=len(slide.errors)
     )

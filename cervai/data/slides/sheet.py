@@ -34,6 +34,13 @@ def slide_of_each(root: Path, images: Iterable[str], pattern: str | None) -> dic
     return {image: slide for slide, members in found.items() for image in members}
 
 
+def naming_columns(sheet: pd.DataFrame) -> list[str]:
+    """Those that may say which slide a row is of, from the likeliest."""
+    kinds = kinds_of(sheet, DataOptions())
+    ids = (name for kind in (Kind.SLIDE, Kind.CASE) for name in kinds if kinds[name] is kind)
+    return [name for name in (*PLACES, *ids) if name in sheet]
+
+
 def _with_own_columns(path: Path, options: DataOptions) -> DataOptions:
     """With the sheet's names for the columns that hold a slide and its label."""
     faults = []
@@ -43,9 +50,7 @@ def _with_own_columns(path: Path, options: DataOptions) -> DataOptions:
         except sheets.NoHeaderError as error:
             faults.append(error)
             continue
-        kinds = kinds_of(sheet, options.model_copy(update={"group_column": None}))
-        ids = (name for kind in (Kind.SLIDE, Kind.CASE) for name in kinds if kinds[name] is kind)
-        place = options.image_column or next((n for n in (*PLACES, *ids) if n in sheet), "slide")
+        place = options.image_column or next(iter(naming_columns(sheet)), "slide")
         return options.model_copy(update={"image_column": place, "label_column": label})
     raise sheets.NoHeaderError(f"{faults[0]} Or name your own column with --data.label_column.")
 
