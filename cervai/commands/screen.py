@@ -69,7 +69,8 @@ def screen(
     loaded = replace(opened(model, trust).trained_at(model_microns), outline_all=outline_all)
     _require_able(loaded, tile)
     sheet = ClinicalSheet.read(Path(clinical).expanduser(), loaded) if clinical else None
-    root, optics = path if path.is_dir() else path.parent, Optics(microns, loaded.info.microns)
+    root = path if path.is_dir() else path.parent
+    optics = Optics(microns, loaded.info.microns, loaded.info.prescale)
     job = Job(loaded, root, Screened(results.path), optics, tile or TILE, criteria)
     job.require_own_folder()
     with quietly(quiet):

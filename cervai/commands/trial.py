@@ -167,7 +167,7 @@ def _at_models_scale(table: SampleTable, model: Model) -> SampleTable:
             table = replace(table, scale=Optics(trained=model.info.microns).scale(table.microns))
         except InputError as error:
             raise InputError(f"{table.root}: {error}") from error
-    elif "x" in table.rows and (scale := _estimated(table, model)):
+    elif ("x" in table.rows or table.unit == "slides") and (scale := _estimated(table, model)):
         if scale != 1:
             say(f"  By estimate, the images are brought to {scale:.3g} times their size.")
         return replace(table, scale=scale)

@@ -36,6 +36,7 @@ from cervai.inference.outlining import Outliner
 from cervai.inference.ruler import Ruler
 from cervai.inference.samples import SampleReader
 from cervai.inference.slide_model import SlideGrader
+from cervai.inference.slide_rule import DISCOUNTS
 from cervai.models.classifier import majority_vote
 from cervai.models.registry import preprocessing_of
 from cervai.models.tensors import finite
@@ -64,8 +65,10 @@ class ModelInfo(BaseModel, frozen=True):
     faint: float = 1  # The share of the finder's threshold that a surely abnormal cell needs.
     ruler: Ruler | None = None
     microns: float | None = None
+    prescale: float = 1  # What brought a slides model's training images to its own pixels.
     lesions: Literal["morphology", "learned"] | None = None
     weak: bool = False
+    discount: float = DISCOUNTS[0]  # Of a cell's odds of abnormal, when cells grade a slide.
     validation: dict[str, float] = {}
     radius: float | None = None  # Within which a found cell matched a mark in its run.
     patches: int | None = None
@@ -193,7 +196,8 @@ class Model:
 
     def trained_at(self, microns: float | None) -> "Model":
         """With the microns a pixel of its training images, if the user gives them."""
-        info = self.info.model_copy(update={"microns": microns or self.info.microns})
+        own = microns / self.info.prescale if microns else self.info.microns
+        info = self.info.model_copy(update={"microns": own})
         return replace(self, info=info)
 
     def suited_to(self, inputs: Sequence[Input]) -> "Model":

@@ -10,16 +10,20 @@ SAME = 1e-3
 
 @dataclass(frozen=True)
 class Optics:
-    """Microns a pixel: of the inputs, where the user gives them, and of the model's training."""
+    """Microns a pixel: of the inputs, where the user gives them, and of the model's training.
+
+    `unstated` is the factor for a field without any.
+    """
 
     given: float | None = None
     trained: float | None = None
+    unstated: float = 1
 
     def scale(self, stated: float | None, slide: bool = False) -> float:
         """The factor for an input that states these microns. A slide must have some."""
         microns = self.given or stated
         if microns is None and not slide:
-            return 1
+            return self.unstated
         if microns is None:
             raise InputError("it does not state its microns per pixel. Give them with --microns.")
         if self.trained is None:

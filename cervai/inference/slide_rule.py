@@ -19,8 +19,9 @@ if TYPE_CHECKING:
     from cervai.inference.model import ModelInfo
 
 TOP_SHARE = 0.02
-# Abnormal cells are far rarer on slides than in training sets, so a cell's odds are divided until
-# this probability is an even chance.
+# Abnormal cells are far rarer on slides than in training sets, so a cell's odds are divided: by
+# the least of this range under which a slide of normal cells scores no more than NORMAL_SCORE.
+DISCOUNTS, NORMAL_SCORE = (9.0, 99.0), 0.25
 SURE = 0.9
 # The grade is the worst class that has this share of the top cells' probability of abnormal.
 GRADE_SHARE = 0.25
@@ -55,7 +56,7 @@ def grade_by_cells(cells: pd.DataFrame, info: "ModelInfo") -> CellGrade:
         )
     own = cells["p_abnormal"].to_numpy(float)
     weights = top_weights(own)
-    p_abnormal = float(weights @ discounted(own))
+    p_abnormal = float(weights @ discounted(own, info.discount))
     by_class = cells[[f"p:{name}" for name in info.classes]].to_numpy(float)
     abnormal = _shares((weights @ by_class), info.is_abnormal)
     normal = _shares(by_class.mean(axis=0), ~info.is_abnormal)
@@ -67,8 +68,16 @@ def grade_by_cells(cells: pd.DataFrame, info: "ModelInfo") -> CellGrade:
     return CellGrade(probabilities, prediction, p_abnormal, flagged, review, weights)
 
 
-def discounted(p_abnormal: np.ndarray) -> np.ndarray:
-    return p_abnormal / (p_abnormal + (1 - p_abnormal) * SURE / (1 - SURE))
+def discounted(p_abnormal: np.ndarray, discount: float) -> np.ndarray:
+    return p_abnormal / (p_abnormal + (1 - p_abnormal) * discount)
+
+
+def fit_discount(normal: np.ndarray) -> float:
+    """From the `p_abnormal` of normal cells that the model did not learn from."""
+    weights = top_weights(normal)
+    trials = np.arange(*DISCOUNTS).tolist()
+    enough = (each for each in trials if weights @ discounted(normal, each) <= NORMAL_SCORE)
+    return next(enough, DISCOUNTS[1])
 
 
 def top_weights(scores: np.ndarray) -> np.ndarray:

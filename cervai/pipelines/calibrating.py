@@ -15,6 +15,7 @@ from cervai.inference.calibration import Answers
 from cervai.inference.evidence import Evidence
 from cervai.inference.model import Masked, Model
 from cervai.inference.morphometry_head import MorphometryHead
+from cervai.inference.slide_rule import fit_discount
 from cervai.pipelines.stages import Segmentation, TrainVal
 
 FAMILIAR = 1000  # Training images that abstention learns from.
@@ -72,6 +73,10 @@ def calibrated(
         head = MorphometryHead.fit(measured, _labels(train, rows.classes), blended)
     familiar = _familiar(model, train, segmentation)
     calibration = model.calibration.fitted(familiar, evidence, labels, sensitivity, head)
-    scores = validation_of(calibration.answers(evidence), labels, calibration.abnormal)
-    info = model.info.model_copy(update={"validation": model.info.validation | scores})
+    answers, abnormal = calibration.answers(evidence), calibration.abnormal
+    validation = model.info.validation | validation_of(answers, labels, abnormal)
+    info = model.info.model_copy(update={"validation": validation})
+    if model.finder:
+        normal = p_abnormal(answers.probabilities, abnormal)[~abnormal[labels]]
+        info = info.model_copy(update={"discount": fit_discount(normal)})
     return replace(model, info=info, calibration=calibration)

@@ -171,9 +171,10 @@ def saved_screener(path: Path, cohort: Cohort, trust: Collection[str]) -> SavedS
         raise InputError(
             f"The model in {path} does not find and grade cells. Give one from a `screening` run."
         )
-    if not (model.info.microns and cohort.table.microns):
-        say("  The saved model's magnification is taken for these slides': not both are known.")
-    return SavedScreener(model, _borrowed(path, model, "classifier-0", cohort)[1])
+    seen, table = _borrowed(path, model, "classifier-0", cohort)[1], cohort.table
+    if table.microns:  # Its files may differ, and the others follow from these.
+        table = table.with_rows(table.rows[table.rows["microns"] == table.microns])
+    return SavedScreener(model, seen, _finder_scale(path, model, table))
 
 
 def _finder_scale(path: Path, model: Model, table: SampleTable) -> float:
@@ -182,7 +183,7 @@ def _finder_scale(path: Path, model: Model, table: SampleTable) -> float:
         scale = stated_scale(table, model.info.microns) or estimated_scale(table, model)
     if not scale:
         say("  The saved finder's magnification is taken for these fields': not both are known.")
-        return 1
+        return model.info.prescale
     say(f"  For the saved finder, these fields are brought to {scale:.3g} times their size.")
     return scale
 

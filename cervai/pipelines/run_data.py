@@ -96,6 +96,7 @@ class SavedScreener:
 
     model: Model
     seen: Seen | None
+    scale: float  # What brings the dataset's usual image to its pixels.
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ def overview_of(
         scores = tiles["p_abnormal"].to_numpy()
         heat = _heat(picture, tiles, scores, tiles["side"] * zoom, zoom, opacity)
     elif cells is not None and graded:
-        scores = discounted(cells["p_abnormal"].to_numpy())
+        scores = discounted(cells["p_abnormal"].to_numpy(), info.discount)
         heat = _heat(picture, cells, scores, 4 * radius, zoom, opacity)
     if cells is not None:
         _mark(picture, cells, info, zoom, radius)

@@ -10,6 +10,9 @@ import cervai
 from cervai.data.demo import draw_field
 from cervai.data.slides.demo import write_demo_slides
 from cervai.imaging.slides import open_scan
+from cervai.inference.ruler import Ruler
+from cervai.inference.scale_estimates import BatchScale
+from cervai.inference.screening import screen_scan
 from cervai.pipelines.slides.learning import inner_parts
 from tests.helpers import TINY, pipeline, save, table
 
@@ -105,6 +108,30 @@ def test_marked_cells_join_the_grade_and_a_screening_model_is_scored_by_slide(sl
     found = cervai.evaluate(replace(both.model, slide_grader=None), slides, out=tmp_path / "out")
     assert len(found.predictions) == 24
     assert found.metrics["slides"]["sensitivity_lsil"]["value"] is not None
+
+
+def test_training_evaluate_and_screen_read_slides_at_the_estimated_scale(
+    screening_run, tmp_path, monkeypatch
+):
+    ruler, scales = Ruler(weights=[], bias=0, nucleus=0), []
+    screener = cervai.load(screening_run)
+    screener = replace(screener, info=screener.info.model_copy(update={"ruler": ruler}))
+    monkeypatch.setattr("cervai.pipelines.further_data.load_model", lambda *_: screener)
+    monkeypatch.setattr(
+        "cervai.pipelines.magnification.batch_scale", lambda *_: BatchScale(0.75, 9)
+    )
+    monkeypatch.setattr(
+        "cervai.pipelines.slides.stored.screen_scan",
+        lambda model, scan, scale: scales.append(scale) or screen_scan(model, scan, scale),
+    )
+    write_demo_slides(data := tmp_path / "data", 12, 1, seed=77)
+    run = train(data, tmp_path / "run", slides__model=screening_run, slides__clinical="none")
+    scored = run.predictions.iloc[0]
+    screened = cervai.screen(run, data / scored["slide"], out=tmp_path / "out", settle=0)
+    assert screened.table("slides")["p_abnormal"][0] == pytest.approx(scored["p_abnormal"])
+    assert run.model.trained_at(0.3).info.microns == pytest.approx(0.4)
+    cervai.evaluate(screener, data, out=tmp_path / "scores", quiet=True)
+    assert scales == [0.75] * 24
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 
 from cervai.inference import slide_rule
 from cervai.inference.abstention import SHIFTED
-from cervai.inference.slide_rule import grade_by_cells
+from cervai.inference.slide_rule import fit_discount, grade_by_cells
 from tests.screen.fakes import INFO, cells_of
 
 
@@ -56,3 +56,14 @@ def test_unfamiliar_cells_and_no_cells_need_a_person():
         assert grade_by_cells(cells, INFO).review == slide_rule.UNFAMILIAR
     empty = grade_by_cells(cells_of([]), INFO)
     assert (empty.prediction, empty.flagged) == ("", True)
+
+
+def test_the_discount_is_fitted_so_that_normal_slides_lie_well_below_the_boundary():
+    noisy = cells_of([0.02] * 950 + [0.92] * 50)
+    assert grade_by_cells(noisy, INFO).prediction == "HSIL"
+    info = INFO.model_copy(update={"discount": fit_discount(noisy["p_abnormal"].to_numpy())})
+    grade = grade_by_cells(noisy, info)
+    assert grade.p_abnormal == pytest.approx(0.25, abs=0.01)
+    assert grade.review == slide_rule.FEW_HIGH_GRADE
+    assert grade_by_cells(cells_of([0.99] * 50), info).prediction == "HSIL"
+    assert [fit_discount(np.full(*cells)) for cells in ((0, 0), (9, 0.1), (9, 1))] == [9, 9, 99]

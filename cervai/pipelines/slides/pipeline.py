@@ -23,6 +23,7 @@ from cervai.inference.calibration import Calibration
 from cervai.inference.cell_table import CellTable
 from cervai.inference.folder import ready
 from cervai.inference.model import Model, ModelInfo
+from cervai.inference.optics import Optics
 from cervai.inference.slide_blend import cell_summary
 from cervai.inference.tile_encoder import TileEncoder
 from cervai.pipelines.base import Tables
@@ -102,7 +103,7 @@ class SlidesPipeline(SlideScoring):
                 raise InputError(f"The marked cells: {error} {NO_MARKS}") from error
             marked = marked_data(marks, data, settings.seed, settings.data.microns)
             own = replace(own, marked=self._screening.check(marked))
-        scales_of(data.cohort.table.rows, own.microns)
+        scales_of(data.cohort.table.rows, own.optics)
         return own
 
     def sections(self, data: RunData) -> list[str]:
@@ -122,12 +123,13 @@ class SlidesPipeline(SlideScoring):
         return [
             *super().data_key(data),
             [[values[name] for name in columns] for values in slides],
-            scales_of(table.rows, own.microns),
+            scales_of(table.rows, own.optics),
             own.screener and own.screener.model.info.identity,
             own.marked and self._screening.data_key(own.marked),
         ]
 
-    def _encoder(self, stages: Stages, microns: float | None) -> TileEncoder:
+    def _encoder(self, stages: Stages, optics: Optics) -> TileEncoder:
+        microns = optics.trained
         if saved := stages.start and stages.start.encoder:
             usual = round(TILE_MICRONS / microns) if microns else saved.side
             return replace(saved, side=self.settings.slides.tile or usual)
@@ -136,7 +138,7 @@ class SlidesPipeline(SlideScoring):
             torch.manual_seed(0)  # Its unused head is random, and must not change its key.
             network = classifier_network(settings, 2, backbones)
         self.trust.update(getattr(network, "needs", ()))
-        usual = round(TILE_MICRONS / microns) if microns else TILE_PIXELS
+        usual = round(TILE_MICRONS / microns) if microns else round(TILE_PIXELS * optics.unstated)
         return TileEncoder(ready(network), self.settings.slides.tile or usual)
 
     def _with_cells(self, data: SlideRunData, stages: Stages) -> tuple[Model, str, list[Seen]]:
@@ -156,11 +158,11 @@ class SlidesPipeline(SlideScoring):
 
     def fit(self, data: RunData, stages: Stages) -> tuple[Model, Seen]:
         data, parts = _own(data), data.learning(stages.fold)
-        encoder = self._encoder(stages, data.microns)
+        encoder = self._encoder(stages, data.optics)
         model, key, seen = self._with_cells(data, stages)
         learning = pd.concat([parts.train.rows, parts.val.rows]).sort_index()
         table = slides_in(parts.train).with_rows(learning)
-        stored, slides = StoredSlides(self.store, table.root, data.microns), []
+        stored, slides = StoredSlides(self.store, table.root, data.optics), []
         cell_classes = model.classes if model.finder else []
         for rows in each_slide(table, "Embedding slides"):
             first, tiles = rows.iloc[0], stored.tiles(rows, encoder)
@@ -180,7 +182,9 @@ class SlidesPipeline(SlideScoring):
             "variant": self.name,
             "trained_on": data.describe(),
             "synthetic": table.synthetic or model.info.synthetic,
-            "microns": data.microns,
+            "microns": data.optics.trained,
+            "prescale": data.optics.unstated,
+            "ruler": None,  # A new estimate each night would show the grader other scales.
             "validation": validation,
             "identity": "",
         }

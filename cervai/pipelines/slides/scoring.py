@@ -24,10 +24,11 @@ from cervai.evaluation.slides import (
 )
 from cervai.inference.cell_table import CellTable
 from cervai.inference.model import Model
+from cervai.inference.optics import Optics
 from cervai.inference.slide_rule import grade_by_cells
 from cervai.pipelines.base import Pipeline, Tables
 from cervai.pipelines.scoring import classification_scores
-from cervai.pipelines.slides.stored import StoredSlides, each_slide, scales_of
+from cervai.pipelines.slides.stored import StoredSlides, each_slide, optics_for, scales_of
 from cervai.reporting.attention import Attended, add_attention
 from cervai.reporting.examples import Examples
 
@@ -74,7 +75,11 @@ class SlideScoring(Pipeline):
         self, model: Model, table: SlideTable, examples: Examples, p_glass: pd.Series, key: str
     ) -> Tables:
         """`key` stands for the part of the model that finds and grades cells."""
-        stored, records, shown = StoredSlides(self.store, table.root, model.info.microns), [], []
+        info = model.info
+        optics = Optics(trained=info.microns, unstated=info.prescale)
+        if info.ruler:
+            optics = optics_for(table, info.microns, table.scale)
+        stored, records, shown = StoredSlides(self.store, table.root, optics), [], []
         for rows in each_slide(table, "Grading slides"):
             known: Any = rows.iloc[0][["slide", "group", "label"]].to_dict()
             answer, places = _graded(model, rows, stored, key)
@@ -116,7 +121,7 @@ def _graded(
     if not (grader := model.slide_grader):
         assert cells is not None
         by_cells = grade_by_cells(cells.rows, model.info)
-        scales = np.take(scales_of(rows, stored.microns), cells.rows["place"])
+        scales = np.take(scales_of(rows, stored.optics), cells.rows["place"])
         places = cells.rows.assign(weight=by_cells.weights, side=(model.info.crop or 0) / scales)
         return _columns(by_cells, model.classes), places
     tiles = CellTable.load(stored.tiles(rows, grader.encoder))

@@ -9,7 +9,9 @@ from cervai.data.splits import Split, hold_out
 from cervai.data.survey import survey
 from cervai.data.table import SampleTable
 from cervai.errors import InputError
+from cervai.inference.optics import Optics
 from cervai.pipelines.run_data import Cohort, RunData, SavedScreener
+from cervai.pipelines.slides.stored import optics_for
 
 VAL_PARTS = 5
 NO_MARKS = "To use no marks, give --slides.cells false."
@@ -23,10 +25,11 @@ class SlideRunData(RunData):
     marked: RunData | None = None
 
     @property
-    def microns(self) -> float | None:
+    def optics(self) -> Optics:
         """Those of the model. Its cells and its tiles are read at one scale."""
-        saved = self.screener.model.info.microns if self.screener else None
-        return saved or (self.marked or self).cohort.table.microns
+        if saved := self.screener:
+            return optics_for(self.cohort.table, saved.model.info.microns, saved.scale)
+        return Optics(trained=(self.marked or self).cohort.table.microns)
 
 
 def marked_data(marks: SampleTable, data: RunData, seed: int, microns: float | None) -> RunData:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from cervai.console import progress_bar
 from cervai.data.slides.table import SlideTable
+from cervai.data.table import SampleTable
 from cervai.errors import InputError
 from cervai.imaging.slides import Scan, open_scan
 from cervai.inference.cell_table import SHAPES, CellTable
@@ -22,16 +23,21 @@ from cervai.store import Store
 FILE = "table.safetensors"
 
 
-def scales_of(rows: pd.DataFrame, microns: float | None) -> list[float]:
-    """What brings each image to a model's `microns` a pixel. One without any rescales nothing."""
-    if microns is None:
-        return [1] * len(rows)
+def optics_for(table: SampleTable, trained: float | None, scale: float) -> Optics:
+    """For a model to whose pixels `scale` brings the table's usual image."""
+    return Optics(trained=trained or (table.microns and table.microns / scale), unstated=scale)
+
+
+def scales_of(rows: pd.DataFrame, optics: Optics) -> list[float]:
+    """What brings each image to a model's pixels."""
+    if optics.trained is None:
+        return [optics.unstated] * len(rows)
     scales = []
     for name, stated, whole in rows[["image", "microns", "whole"]].itertuples(index=False):
         if whole and np.isnan(stated):
             raise InputError(f"{name} states no microns per pixel. Give them with --data.microns.")
         try:
-            scales.append(Optics(trained=microns).scale(None if np.isnan(stated) else stated))
+            scales.append(optics.scale(None if np.isnan(stated) else stated))
         except InputError as error:
             raise InputError(f"{name}: {error}") from error
     return scales
@@ -50,7 +56,7 @@ class StoredSlides:
 
     store: Store
     root: Path
-    microns: float | None
+    optics: Optics
 
     def tiles(self, rows: pd.DataFrame, encoder: TileEncoder) -> Path:
         return self._file("slide_tiles", encoder.key, rows, encoder)
@@ -67,7 +73,7 @@ class StoredSlides:
     def _file(
         self, kind: str, key: str, rows: pd.DataFrame, make: Callable[[Scan, float], CellTable]
     ) -> Path:
-        scales = scales_of(rows, self.microns)
+        scales = scales_of(rows, self.optics)
 
         def parts() -> Iterator[CellTable]:
             for place, (name, scenes) in enumerate(zip(rows["image"], rows["scenes"], strict=True)):
