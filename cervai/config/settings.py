@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import (
-    BeforeValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -15,38 +14,12 @@ from pydantic import (
 )
 
 from cervai.components import Component
+from cervai.config.sections import Callbacks, Loggers, Section, Training
 from cervai.data.options import DataOptions
 from cervai.options import Names, Options
 
 Side = Annotated[int, Field(ge=16, le=2048)]
 NetworkSide = Annotated[int, Field(ge=64, le=2048, multiple_of=32)]
-
-
-def _several(value: Any) -> Any:
-    if isinstance(value, str):
-        return [part.strip() for part in value.split(",")]
-    return value if isinstance(value, list | tuple) else [] if value is None else [value]
-
-
-Callbacks = Annotated[tuple[Component, ...], BeforeValidator(_several)]
-Loggers = Annotated[
-    tuple[Literal["csv", "tensorboard"] | Component, ...], BeforeValidator(_several)
-]
-
-
-class Section(Options):
-    def picked(self, *names: str) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in names}
-
-    def recipe(self, exclude: Collection[str] = ()) -> dict[str, Any]:
-        """As JSON. A user's own part stands as its name and a hash of its code and arguments."""
-        values = self.model_dump(mode="json", exclude=set(exclude))
-        for name in values:
-            if isinstance(value := getattr(self, name), Component):
-                values[name] = f"{value.class_path} (code {value.code_and_files})"
-            elif name == "callbacks":
-                values[name] = [f"{each.class_path} (code {each.code})" for each in value]
-        return values
 
 
 class DataSettings(DataOptions):
@@ -65,21 +38,6 @@ class DataSettings(DataOptions):
             (Path(m[1]), float(m[2])) if m and not Path(name).exists() else (Path(name), None)
             for name, m in zip(self.also, stated, strict=True)
         ]
-
-
-class Training(Section):
-    epochs: PositiveInt
-    """Passes over the training rows."""
-    step_budget: PositiveInt | None
-    """Fewer epochs on a large dataset: as many as reach this many batches."""
-    epoch_steps: PositiveInt | None = None
-    """Cuts each epoch to this many batches, for a trial."""
-    batch_size: int = Field(ge=2)
-    """Samples in a batch, over all devices together."""
-    optimizer: Component | None = None
-    """Your optimiser's class, in place of AdamW."""
-    callbacks: Callbacks = ()
-    """Lightning callbacks for this stage alone."""
 
 
 class Supervised(Training):

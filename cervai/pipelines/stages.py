@@ -16,7 +16,6 @@ from cervai.config.settings import (
     Supervised,
 )
 from cervai.console import say
-from cervai.data.loading.bags import BagDataModule
 from cervai.data.loading.base import BaseDataModule
 from cervai.data.loading.cache import (
     ArrayCache,
@@ -138,7 +137,8 @@ class Stages:
         )
         return train, val
 
-    def _stage(self, kind: str, title: str, inputs: list[Any], train: Train) -> Path:
+    def stage(self, kind: str, title: str, inputs: list[Any], train: Train) -> Path:
+        """The folder that `train` fills, now or in an earlier run with the same `inputs`."""
         trained, callbacks = False, self.settings.callbacks
         with self.tracker.job(kind, self.fold, self.seed) as job:
 
@@ -178,7 +178,7 @@ class Stages:
         train, val = self._cells(rows, settings.size, masks=regions > 0, renderer=renderer)
         job = partial(train_gan, settings, train, val, rows.classes, regions, self.store, self.seed)
         inputs = [train.key, val.key, settings.recipe()]
-        return ArrayCache.open(self._stage("generate", "GAN", inputs, job))
+        return ArrayCache.open(self.stage("generate", "GAN", inputs, job))
 
     def _supervised(
         self,
@@ -212,7 +212,7 @@ class Stages:
 
         keys = {role: [part.key for part in members] for role, members in parts.items()}
         inputs = [keys, recipe, *([self.start.key] if self.start else [])]
-        return self._stage(kind, title, inputs, train) / WEIGHTS
+        return self.stage(kind, title, inputs, train) / WEIGHTS
 
     def segment(self, rows: TrainVal, generated: Sequence[ArrayCache] = ()) -> Segmentation:
         settings, regions = self.settings.segmenter, len(rows.train.legend or ())
@@ -282,20 +282,6 @@ class Stages:
             )
             networks.append(load_weights(network, weights))
         return networks
-
-    def attend(self, make_task: Callable[[], Any], data: BagDataModule) -> Path:
-        """The file of the trained attention networks."""
-        settings, title = self.settings.slides, "Attention"
-
-        def train(work: Path, report: Report, **extras: Any) -> dict[str, Any]:
-            checkpoint = work / "last.ckpt"
-            task, record = fit(title, make_task, data, settings, checkpoint, report, **extras)
-            save_weights(task.network, work / WEIGHTS)
-            return record
-
-        bags = [[bag.path.parent.name, bag.label, bag.normal, bag.part] for bag in data.bags]
-        recipe = settings.recipe(exclude={"tile", "model", "cells", "clinical"})
-        return self._stage("attend", title, [bags, recipe], train) / WEIGHTS
 
 
 def _untrained(settings: Section) -> Section:

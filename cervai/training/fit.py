@@ -19,7 +19,7 @@ from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from cervai import hardware
 from cervai.components import Component
-from cervai.config.settings import Training
+from cervai.config.sections import Training
 from cervai.data.loading.base import BaseDataModule
 from cervai.errors import InputError
 from cervai.tasks.base import Task

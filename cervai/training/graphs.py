@@ -11,7 +11,7 @@ from torch import Tensor
 
 from cervai import hardware
 from cervai.components import Component
-from cervai.config.settings import Section
+from cervai.config.sections import Section
 from cervai.console import say
 from cervai.data.loading.datasets import Batch
 from cervai.tasks.base import Scores, Task, total

@@ -8,7 +8,7 @@ import torch
 
 import cervai
 from cervai import hardware
-from cervai.config.settings import Training
+from cervai.config.sections import Training
 from cervai.data.loading.datamodules import AnyDataModule
 from cervai.models.classifier import Classifier
 from cervai.models.gan import Discriminator, Generator, NoiseEncoder

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from cervai import hardware
-from cervai.config.settings import Training
+from cervai.config.sections import Training
 from cervai.data.loading.datamodules import AnyDataModule
 from cervai.errors import InputError
 from cervai.models.segmenter import Segmenter

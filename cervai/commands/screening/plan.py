@@ -103,7 +103,7 @@ def _strays(
     """For each image, the unfinished or unknown files that may be further fields of its slide."""
     others = sorted({*found.waiting, *(e.image for e in found.left_out)} - found.stamps.keys())
     named = {finished_name(name): name for name in others}
-    strays = {}
+    strays: dict[str, list[str]] = {}
     for names in group(found.stamps.keys() | named.keys()).values() if others else ():
         strays |= dict.fromkeys(names, sorted(named[name] for name in names if name in named))
     return strays

@@ -1,6 +1,6 @@
 """Fitting a slide grader on stored tiles. Each slide validates the one member that skips it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import combinations
@@ -20,7 +20,7 @@ from cervai.evaluation.calibration import fit_threshold
 from cervai.evaluation.decision import decide, p_abnormal
 from cervai.inference.abstention import FeatureGaussian
 from cervai.inference.calibration import Answers
-from cervai.inference.folder import load_weights
+from cervai.inference.folder import load_weights, save_weights
 from cervai.inference.slide_blend import Blend, even_weights
 from cervai.inference.slide_model import (
     CELLS,
@@ -34,9 +34,10 @@ from cervai.inference.slide_model import (
 from cervai.inference.tile_encoder import TileEncoder
 from cervai.models.attention import AttentionMIL
 from cervai.pipelines.calibrating import validation_of
-from cervai.pipelines.stages import Stages
+from cervai.pipelines.stages import WEIGHTS, Report, Stages
 from cervai.training.attention_start import attention_start
 from cervai.training.build_tasks import slide_task
+from cervai.training.fit import fit
 
 HIGH_GRADE = 3  # ASC-H.
 FAMILIAR_TILES = 4096
@@ -89,6 +90,20 @@ def _sampled(bags: Sequence[Bag], seed: int) -> list[np.ndarray]:
     return [random.permutation(bag.embeddings())[:count].astype(np.float32) for bag in bags]
 
 
+def _trained(make_task: Callable[[], Any], data: BagDataModule, stages: Stages) -> Path:
+    """The file of the trained attention networks."""
+    settings, title = stages.settings.slides, "Attention"
+
+    def train(work: Path, report: Report, **extras: Any) -> dict[str, Any]:
+        task, record = fit(title, make_task, data, settings, work / "last.ckpt", report, **extras)
+        save_weights(task.network, work / WEIGHTS)
+        return record
+
+    bags = [[bag.path.parent.name, bag.label, bag.normal, bag.part] for bag in data.bags]
+    recipe = settings.recipe(exclude={"tile", "model", "cells", "clinical"})
+    return stages.stage("attend", title, [bags, recipe], train) / WEIGHTS
+
+
 def _held_out(
     network: AttentionMIL, bags: Sequence[Bag], samples: Sequence[np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -136,7 +151,7 @@ def fit_grader(
     samples, classes = _sampled(bags, stages.seed), len(table.classes)
     make_task = partial(slide_task, settings, classes, attention_start(bags, samples, classes))
     data = BagDataModule(bags, stages.store, settings.batch_size, settings.dilution, stages.seed)
-    network = load_weights(make_task().network, stages.attend(make_task, data))
+    network = load_weights(make_task().network, _trained(make_task, data, stages))
 
     logits, strange = _held_out(network, bags, samples)
     labels, abnormal = np.array([bag.label for bag in bags]), table.abnormal or ()
