@@ -12,7 +12,7 @@ import pandas as pd
 
 from cervai.data.labels import bethesda_rank
 from cervai.evaluation.decision import ABNORMAL_FROM
-from cervai.inference.abstention import SHIFTED, UNLIKE
+from cervai.inference.abstention import GUESSED, SHIFTED, UNLIKE
 from cervai.inference.image_status import CLEAR, summary_of
 
 if TYPE_CHECKING:
@@ -125,4 +125,6 @@ def _doubt_of_normal(cells: pd.DataFrame, info: "ModelInfo") -> str:
         return UNFAMILIAR
     if (cells["p_abnormal"] >= ABNORMAL_FROM).any():
         return FEW_ABNORMAL
+    if cells["review"].isin([GUESSED, SHIFTED]).any():  # Nothing vouches for that whole field.
+        return DOUBTED
     return "" if summary_of(cells, fewest=0)["status"] == CLEAR else DOUBTED

@@ -59,6 +59,18 @@ def test_a_slide_whose_files_are_archived_keeps_its_result(screen, tmp_path):
     assert screen().table("slides").empty
 
 
+def test_a_slide_does_not_turn_negative_when_its_abnormal_field_is_moved_away(screen, tmp_path):
+    save(tmp_path / "in/a/1.png", dots(5, 2))
+    save(tmp_path / "in/a/2.png", dots())
+    screen()
+    (tmp_path / "in/a/1.png").unlink()
+    for _ in range(2):
+        row = (results := screen()).table("slides").iloc[0]
+        assert (row["status"], list(results.errors["image"])) == ("review", ["a/1.png"])
+    (tmp_path / "out" / row["page"]).unlink()
+    assert list(screen().table("slides")["status"]) == [NEGATIVE]
+
+
 def test_regrouped_fields_are_listed_once(screen, tmp_path, seen):
     for name in ("x-a.png", "x-b.png"):
         save(tmp_path / "in" / name, dots())

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from cervai.inference import slide_rule
-from cervai.inference.abstention import SHIFTED
+from cervai.inference.abstention import GUESSED, SHIFTED
 from cervai.inference.slide_rule import fit_discount, grade_by_cells
 from tests.screen.fakes import INFO, cells_of
 
@@ -67,3 +67,10 @@ def test_the_discount_is_fitted_so_that_normal_slides_lie_well_below_the_boundar
     assert grade.review == slide_rule.FEW_HIGH_GRADE
     assert grade_by_cells(cells_of([0.99] * 50), info).prediction == "HSIL"
     assert [fit_discount(np.full(*cells)) for cells in ((0, 0), (9, 0.1), (9, 1))] == [9, 9, 99]
+
+
+def test_one_field_of_uncertain_scale_keeps_its_slide_from_being_set_aside():
+    cells = cells_of([0.01] * 100)
+    assert not grade_by_cells(cells, INFO).flagged
+    cells.loc[:9, "review"] = GUESSED
+    assert grade_by_cells(cells, INFO).flagged

@@ -16,8 +16,14 @@ from cervai.files import is_disk_full
 from cervai.imaging.formats.names import SLIDE_SUFFIXES
 from cervai.imaging.formats.opening import open_scenes
 from cervai.inference.screened import SlideRecord
+from cervai.inference.verdict import Urgency
 from cervai.reporting.slide_page import page_name
 from cervai.store import key_of
+
+GONE = (
+    "it has gone since it helped to make its slide suspicious. Put it back, or delete the slide's "
+    "page to grade it without."
+)
 
 
 @dataclass(frozen=True)
@@ -91,6 +97,7 @@ def make_plan(
         images = [image for each in scenes if isinstance(each, list) for image in each]
         errors = [each for each in scenes if isinstance(each, LeftOut)]
         errors += [unknown.pop(other) for other in others if other in unknown]
+        errors += _gone(job, record, found) if record else []
         replaces = record.key if record else None
         slides.append(Slide(name, key, files, images, errors, clinical.get(name), replaces))
     scales, faults = _scales(job, (image for slide in slides for image in slide.images))
@@ -107,6 +114,17 @@ def _strays(
     for names in group(found.stamps.keys() | named.keys()).values() if others else ():
         strays |= dict.fromkeys(names, sorted(named[name] for name in names if name in named))
     return strays
+
+
+def _gone(job: Job, record: SlideRecord, found: Arrivals) -> list[LeftOut]:
+    """Fields that were moved away from a suspicious slide, whose rest could read as negative."""
+    if not (job.results.out / page_name(record.name)).exists():
+        return []
+    names = [name for name, cause in record.errors if cause == GONE]
+    suspicious = record.urgency <= Urgency.HIGH_GRADE_CELLS
+    names += [row["image"] for row in record.images if suspicious or row.get("flagged")]
+    files = {name: image.file if (image := job.results.image(name)) else name for name in names}
+    return [LeftOut(name, GONE) for name, file in files.items() if file not in found.stamps]
 
 
 def _is_done(job: Job, record: SlideRecord | None, key: str) -> bool:
