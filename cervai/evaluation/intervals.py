@@ -10,6 +10,8 @@ from scipy import stats
 RESAMPLES = 2000
 TAIL = 0.025
 NO_WIDTH = 1e-6  # Anything narrower is rounding in float32 probabilities.
+# With fewer groups, even the most extreme resample is too likely to stand for the tail.
+FEWEST_GROUPS = 5
 _CHUNK_VALUES = 2_000_000
 
 # Each mean over classes, and the metric that it is the mean of.
@@ -113,9 +115,19 @@ def _bounds(
     tail = stats.norm.cdf(np.sqrt(groups / (groups - 1)) * stats.t.ppf(TAIL, groups - 1))
     low, high = np.quantile(draws, [tail, 1 - tail])
     if high - low >= NO_WIDTH:
-        return float(min(low, value)), float(max(high, value))
+        few = is_share and groups < FEWEST_GROUPS and 0 <= value <= 1
+        ends = [low, high, value, *(_binomial_bounds(value, groups) if few else ())]
+        return float(min(ends)), float(max(ends))
     if is_share and round(value, 12) in (0, 1):
-        # Every resample of a perfect score is perfect. This is the exact binomial bound instead.
-        bound = TAIL ** (1 / groups)
-        return (bound, 1.0) if value > 0.5 else (0.0, 1 - bound)
+        return _binomial_bounds(
+            round(value), groups
+        )  # Every resample of a perfect score is perfect.
     return None
+
+
+def _binomial_bounds(share: float, groups: int) -> tuple[float, float]:
+    """Clopper and Pearson's exact interval, with each group as one trial."""
+    hits, misses = share * groups, (1 - share) * groups
+    low = stats.beta.ppf(TAIL, hits, misses + 1) if hits else 0
+    high = stats.beta.ppf(1 - TAIL, hits + 1, misses) if misses else 1
+    return float(low), float(high)

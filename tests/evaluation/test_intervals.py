@@ -59,3 +59,9 @@ def test_no_interval_is_without_width(seed):
     truth, guess = (random.integers(random.integers(1, 4), size=8) for _ in range(2))
     for each in scored(truth, guess, random.integers(4, size=8)).values():
         assert each["low"] is each["high"] is None or each["high"] - each["low"] > 1e-3
+
+
+@pytest.mark.parametrize("patients", [[0, 0, 1], [0, 1, 2]])
+def test_two_of_three_is_no_surer_than_the_exact_binomial_interval(patients):
+    found = scored([1, 1, 1, 0, 0], [1, 0, 1, 0, 0], [*patients, 3, 4])["sensitivity"]
+    assert found["low"] < 0.095 and found["high"] > 0.99
