@@ -1,6 +1,6 @@
 """The exception that means "your input needs mending"."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 
 class InputError(ValueError):
@@ -21,3 +21,9 @@ def listing(items: Iterable[object], most: int = 10) -> str:
     lines = [f"\n  {item}" for item in items]
     rest = f"\n  ... and {len(lines) - most} more" if len(lines) > most else ""
     return "".join(lines[:most]) + rest
+
+
+def some_of(names: Sequence[object], most: int = 5) -> str:
+    """The first few, within a sentence."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(str, names[:most])) + more

@@ -14,7 +14,7 @@ from cervai.config.recipes import data_options
 from cervai.console import quietly, say
 from cervai.data.left_out import write_errors
 from cervai.data.table import identity_columns
-from cervai.errors import InputError
+from cervai.errors import InputError, some_of
 from cervai.files import write_csv, write_json
 from cervai.inference.model import Model
 from cervai.inference.slide_rule import TOP_SHARE
@@ -96,12 +96,13 @@ def _with_known_rows(trial: Trial, scored: pd.DataFrame | None) -> pd.DataFrame:
 
 def _known_by_id(trial: Trial) -> str:
     groups = trial.table.rows["group"]
-    pictured = 0 if trial.seen is None else groups[trial.seen].nunique()
-    if not (count := groups[trial.known].nunique() - pictured):
+    pictured = () if trial.seen is None else groups[trial.seen]
+    if not (named := sorted(set(groups[trial.known]).difference(pictured))):
         return ""
     return (
-        f"{count:,} groups have the id of a patient or slide that the model learned from, and are "
-        "left out of the scores. If they are other people, add --patients other."
+        f"{len(named):,} groups have the id of a patient or slide that the model learned from, "
+        f"and are left out of the scores: {some_of(named)}. "
+        "If they are other people, add --patients other."
     )
 
 
@@ -134,7 +135,8 @@ def _score(trial: Trial, out: Path) -> Tables:
         "dataset": trial.audit["dataset"],
         "synthetic": table.synthetic or info.synthetic,
         "seen": None if trial.seen is None else int(trial.seen.sum()),
-        "namesakes": trial.namesakes,
+        "namesakes": len(trial.namesakes),
+        "namesake_groups": trial.namesakes,
         "grouping": grouping,
         "left_out": len(table.left_out),
         "notes": notes,

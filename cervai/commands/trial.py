@@ -37,7 +37,7 @@ class Trial:
 
     `seen` marks the rows that the model learned from, and is None where that cannot be known.
     `known` adds the rest of their groups, and the patients that the model learned from.
-    `namesakes` counts the further groups whose id it knows, but which may be other people.
+    `namesakes` are the further groups whose id it knows, but which may be other people.
     """
 
     pipeline: Pipeline
@@ -46,7 +46,7 @@ class Trial:
     audit: dict[str, Any]
     seen: pd.Series | None
     known: pd.Series
-    namesakes: int
+    namesakes: list[str]
     survey: Survey
 
     @property
@@ -238,5 +238,5 @@ def trial_of(
         doubted = record.patients_in(found) & ~named & (patients is None)
     seen = rows["image"].isin(rows["image"][pictured]) if record else None
     known = rows["group"].isin(rows["group"][pictured | named])
-    namesakes = rows["group"][doubted].nunique()
+    namesakes = sorted(map(str, rows["group"][doubted].unique()))
     return Trial(pipeline, model, table, report, seen, known, namesakes, found)

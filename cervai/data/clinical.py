@@ -11,11 +11,13 @@ from pydantic import BaseModel
 from cervai.data.numerals import read_numbers
 from cervai.data.sheets import column_name
 
+_AGE = r"(?:patient_?)?age(?:_?\(?(?:in_)?(?:years?|yrs?|y)\)?|_at_\w+)?"
 # Only these are taken unasked. Any other column may hold the outcome, such as a biopsy's result.
 USUAL = re.compile(
-    r"(?:patient_?)?age(?:_?\(?(?:in_)?(?:years?|yrs?|y)\)?|_at_\w+)?"
+    rf"{_AGE}"
     r"|(?:hr_?|high_risk_)?hpv(?:_?(?:hr|dna|m?rna|result|status|test|positive|(?:geno)?type|\d+))*"
 )
+AGES = (10, 110)  # Any other is a slip, a year of birth, or a code for "unknown".
 FEWEST_SLIDES = 3  # For a value of its own. A rarer one might tell who was in the data.
 _MISSING = re.compile(
     r"|n/?a|n\.?d\.?|nan|<na>|nat|null|unknown|missing|pending|invalid|\?|—"
@@ -44,6 +46,10 @@ def _numbers(words: Iterable[str]) -> pd.Series:
     return values.where(np.isfinite(values))
 
 
+def _possible(name: str, numbers: pd.Series) -> pd.Series:
+    return numbers.where(numbers.between(*AGES)) if re.fullmatch(_AGE, name) else numbers
+
+
 class ClinicalColumn(BaseModel, frozen=True, allow_inf_nan=False):
     """A number, which is kept within `bounds`, or one of some `categories`."""
 
@@ -58,16 +64,23 @@ class ClinicalColumn(BaseModel, frozen=True, allow_inf_nan=False):
         numbers = _numbers(words)
         # A few stray notes leave a column one of numbers. A genotype's number is only a name.
         if numbers.notna().mean() > 0.8 and "type" not in name:
-            low, high = numbers.quantile([0.01, 0.99])
+            low, high = _possible(name, numbers).quantile([0.01, 0.99])
             return cls(name=name, bounds=(low, high)) if low < high else None
         counts = words.value_counts()
         common = sorted(counts.index[counts >= FEWEST_SLIDES])
         return cls(name=name, categories=common) if len(common) > 1 else None
 
+    def given(self, values: Mapping[str, Any]) -> str:
+        """As a slide's `values` write this one. Empty if they lack it, or call it unknown."""
+        value = {column_name(str(key)): each for key, each in values.items()}.get(self.name)
+        return str(value).strip() if _word(value) else ""
+
     def encoded(self, values: Mapping[str, Any]) -> np.ndarray:
-        """NaN where a slide's `values` lack this one, or it is not understood."""
-        word = _word({column_name(str(key)): each for key, each in values.items()}.get(self.name))
+        """NaN where the value is not given, not understood, or far outside the bounds."""
+        word = _word(self.given(values))
         if self.bounds:
-            return _numbers([word]).to_numpy().clip(*self.bounds)
+            (low, high), number = self.bounds, _possible(self.name, _numbers([word]))
+            near = number.between(low - (high - low), high + (high - low), inclusive="neither")
+            return number.where(near).to_numpy().clip(low, high)
         found = np.array([word == category for category in self.categories], float)
         return found if found.any() else found * np.nan

@@ -1,16 +1,18 @@
 """Which images make a slide: a slide file, a folder of fields, or fields named after their slide.
 
-An image's slide follows from its own path, so that it stays the same as a folder grows.
+An image's slide follows from its own path, so that it stays the same as a folder grows. Only a
+field that names no slide of its own may join one that it is named after, or lies below.
 """
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from pathlib import PurePosixPath
 
 from cervai.data.grouping.clues import Kind
 from cervai.data.grouping.words import DATE, YEAR, names_a_class, parts_of
+from cervai.data.listing import is_image
 from cervai.errors import InputError
 
 _SCENE = re.compile(r"\.scene\d+$")
@@ -27,6 +29,9 @@ _TIME = re.compile(
 _ACCESSION = re.compile(r"[a-z]+\d*-?\d{3,}[a-z]?|\d{5,}")
 _COLLECTION = re.compile(r"in|inbox|incoming|inputs?|uploads?|today|misc|unsorted|others?|te?mp")
 _SOMEONE = (Kind.PATIENT, Kind.CASE, Kind.SLIDE)
+_SEPARATOR = re.compile(r"[ _.,(-]")
+# After a slide's name, these may go on to name another slide: `_2_1`, `_2024`.
+_FURTHER_ID = re.compile(r"[\W_]*(?:\d{4}|\d+[_.-]\d)")
 
 
 def slides_of(
@@ -45,7 +50,7 @@ def slides_of(
         pattern: The user's own rule: a regular expression that finds the slide in a path.
     """
     own_rule = compiled_pattern(pattern) if pattern else None
-    images, spellings = defaultdict(list), defaultdict(set)
+    found, fields = {}, {}
     for name in names:
         file = _SCENE.sub("", name)
         if own_rule and (match := own_rule.search(file)) and match[min(1, own_rule.groups)]:
@@ -53,13 +58,108 @@ def slides_of(
         elif own_rule or is_slide(name):
             key = slide = file
         else:
-            key, slide = _slide_of_field(PurePosixPath(file), folder)
+            fields[name] = PurePosixPath(file)
+            key, slide = _slide_of_field(fields[name], folder)
+        found[name] = key, slide
+    found |= _joined(fields, found, folder)
+    images, spellings = defaultdict(list), defaultdict(set)
+    for name, (key, slide) in found.items():
         images[key].append(name)
         spellings[key].add(slide)
     slides: dict[str, list[str]] = defaultdict(list)
     for key, members in images.items():
         slides[min(spellings[key])] += members
     return dict(slides)
+
+
+def namesakes_of(slides: Iterable[str]) -> dict[str, list[str]]:
+    """For each slide, those that may be a part of it or it of them, by their names or folders."""
+    paths = {slide: PurePosixPath(slide.casefold()) for slide in slides}
+    named = defaultdict(list)
+    for slide, path in paths.items():
+        named[_without_suffix(path)].append(slide)
+    namesakes = defaultdict(list)
+    for slide, path in paths.items():
+        bare = _without_suffix(path)
+        # `image` and `image (2)` have nothing in common.
+        starts = [path.parent / s for s in _starts(bare.name) if re.search(r"\d", s)]
+        for start in (*starts, *path.parents):
+            for other in named.get(start, ()):
+                if other == slide:
+                    continue
+                namesakes[other].append(slide)
+                if start != bare and _is_an_id(start.name):
+                    namesakes[slide].append(other)
+    return dict(namesakes)
+
+
+def _without_suffix(path: PurePosixPath) -> PurePosixPath:
+    return path.parent / path.stem.removesuffix(".ome") if is_image(path) else path
+
+
+def _starts(name: str) -> Iterator[str]:
+    """The name, and each start of it that a separator follows, from the longest."""
+    yield name
+    yield from (name[: m.start()] for m in reversed([*_SEPARATOR.finditer(name, 1)]))
+
+
+def _joined(
+    fields: Mapping[str, PurePosixPath], found: Mapping[str, tuple[str, str]], top: str
+) -> dict[str, tuple[str, str]]:
+    """The key and slide of each field that plainly belongs to another's slide."""
+    hosts: dict[str, tuple[str, str]] = {}
+    separators, strays = defaultdict(set), []
+    for name, file in fields.items():
+        slide, stem = found[name][1], _slide_in_name(file.stem)
+        if stem not in ("", file.stem):  # It has a counter, and so a slide of its own.
+            hosts[slide.casefold()] = found[name]
+            separators[slide.casefold()].add(file.stem[len(stem)])
+            continue
+        strays.append(name)
+        if not stem and slide != str(file) and _is_one_smear(PurePosixPath(slide).name):
+            hosts[slide.casefold()] = found[name]
+    joined = {}
+    for name in strays if hosts else ():
+        file = PurePosixPath(str(fields[name]).casefold())
+        own = found[name][1].casefold()
+        host = _host_by_name(file, hosts, separators)
+        if not host and own not in hosts:
+            host = _host_above(file, hosts, top.casefold())
+        if host:
+            joined[name] = hosts[host]
+    return joined
+
+
+def _host_by_name(
+    file: PurePosixPath, hosts: Mapping[str, object], separators: Mapping[str, set[str]]
+) -> str:
+    """`s1` for `s1_2b` and `s1_3 - copy`, but not for `s12`, `s1-2b` or `s1_slide2`."""
+    for start in _starts(file.stem):
+        if (host := str(file.parent / start)) in hosts:
+            rest = file.stem[len(start) :]
+            # A hyphen or a dot may be part of an id, unless the slide's own fields count with it.
+            set_off = rest[:1] in {"", " ", "_", "(", ",", *separators.get(host, ())}
+            plain = set_off and not _FURTHER_ID.match(rest) and not _is_an_id(rest)
+            return host if plain else ""
+    return ""
+
+
+def _host_above(file: PurePosixPath, hosts: Mapping[str, object], top: str) -> str:
+    """`s26-0020` for `s26-0020/extra/b.jpg`. A number or a letter between may be another slide."""
+    for folder in file.parents:
+        name = folder.name or top
+        if (host := str(folder) if folder.name else top) in hosts and _is_one_smear(name):
+            return "" if _is_an_id(file.stem) else host
+        if _is_an_id(name) or any(len(part) < 2 or part[-1].isdigit() for part in _unnamed(name)):
+            break
+    return ""
+
+
+@lru_cache(maxsize=4096)
+def _is_one_smear(folder: str) -> bool:
+    """A patient's folder may hold several."""
+    name = folder.casefold()
+    return _is_an_id(name) and (Kind.SLIDE in _kinds(name) or Kind.PATIENT not in _kinds(name))
 
 
 def compiled_pattern(pattern: str) -> re.Pattern[str]:

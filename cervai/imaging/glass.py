@@ -10,6 +10,8 @@ LEVEL = 240  # What glass becomes. Lighter specks keep their contrast.
 BRIGHTEST = 0.02  # The share of an image that is taken for glass. Crowded ones show little.
 SIDE = 256  # Of the small copy that is looked at, in which noise has averaged out.
 DIMMEST = 40  # A darker image shows no glass, and more gain would only bring out its noise.
+# Stain is this much darker than the glass, and varies by so many levels within a small square.
+STAIN_DEPTH, STAIN_RANGE, STAIN_SIDE = 0.15, 12, 7
 
 
 def reduction(size: Sequence[int]) -> int:
@@ -43,3 +45,14 @@ def with_gains(pixels: np.ndarray, factors: np.ndarray) -> np.ndarray:
 
 def levelled(pixels: np.ndarray) -> np.ndarray:
     return with_gains(pixels, gains(glass_colour(pixels)))
+
+
+def stained_share(small: np.ndarray) -> float | None:
+    """How much of a small copy is not empty glass. None if it is too dark to show either."""
+    if glass_colour(small).max() < DIMMEST:
+        return None
+    darkest = levelled(small).min(axis=2)
+    # The lamp's light fades slowly towards the corners, and is no stain.
+    square = np.ones((STAIN_SIDE, STAIN_SIDE), np.uint8)
+    varies = cv2.morphologyEx(darkest, cv2.MORPH_GRADIENT, square) > STAIN_RANGE
+    return float((varies & (darkest < (1 - STAIN_DEPTH) * LEVEL)).mean())

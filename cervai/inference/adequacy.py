@@ -3,12 +3,12 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from cervai.errors import InputError, require_one_of
+from cervai.errors import InputError, require_one_of, some_of
 from cervai.inference.abstention import UNLIKE
 from cervai.inference.screened import ImageRecord
 
@@ -20,6 +20,9 @@ PARTLY_BLURRED, BLURRED = 0.25, 0.5
 FEWEST_FIELDS = 10  # Fewer are never adequate, whatever the count that is asked for.
 # Fields stand for the whole smear from this many square millimetres or, without a scale, fields.
 SMEAR_AREA, SMEAR_FIELDS = 100, 1000
+# Shares of an image: the stain that dust may give, and the most that one found cell accounts for.
+DUST, CELL_STAIN, FEW_CELLS = 0.02, 0.05, 2
+UNUSABLE_SHARE = 0.05  # Of a slide's images that are not empty glass. More withhold a negative.
 _NOT_SQUAMOUS = re.compile(
     r"columnar|endo(cerv|metr)|gland|leu[ck]o|lympho|neutro|histio|erythro|art[ei]fact|debris", re.I
 )
@@ -53,7 +56,20 @@ class Criteria:
     def assess(
         self, images: Sequence[ImageRecord], cells: pd.DataFrame | None, tiles: pd.DataFrame | None
     ) -> Adequacy:
-        """By the count and the focus alone. `cells` is None where they cannot be counted."""
+        """By the images alone, whatever the grade. `cells` is None where they cannot be counted."""
+        found = self._by_count_and_focus(images, cells, tiles)
+        unusable = [image.name for image in images if why_unusable(image)]
+        shown = sum(not _is_empty_glass(image) for image in images)
+        if found.fault or len(unusable) <= UNUSABLE_SHARE * shown:
+            return found
+        fault = (
+            f"it has images that are black, or show stain but hardly a cell: {some_of(unusable)}"
+        )
+        return replace(found, word=NOT_ASSESSED, fault=fault)
+
+    def _by_count_and_focus(
+        self, images: Sequence[ImageRecord], cells: pd.DataFrame | None, tiles: pd.DataFrame | None
+    ) -> Adequacy:
         blurred = self.blurred_share([value for image in images for value in image.blur])
         share, whole = blurred or 0, is_whole(images)
         unfocused = f"{share:.0%} of it is out of focus"
@@ -73,6 +89,20 @@ class Criteria:
             return Adequacy(NOT_ASSESSED, blurred, doubt=doubt)
         fault = f"it has {count:,} of the {self.min_cells:,} squamous cells that a negative needs"
         return Adequacy(INADEQUATE, blurred, fault, doubt)
+
+
+def why_unusable(image: ImageRecord) -> str:
+    """Empty for an image that hides nothing, such as one of empty glass."""
+    if image.stain is None:
+        return "It is too dark to screen."
+    cells = image.summary["cells"]
+    if cells is not None and cells <= FEW_CELLS and image.stain > DUST + CELL_STAIN * cells:
+        return "It shows stain, but hardly a cell was found. Check its exposure and magnification."
+    return ""
+
+
+def _is_empty_glass(image: ImageRecord) -> bool:
+    return image.stain is not None and image.stain <= DUST and not image.summary["cells"]
 
 
 def is_whole(images: Sequence[ImageRecord]) -> bool:

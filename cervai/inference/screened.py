@@ -41,6 +41,7 @@ class ImageRecord:
 
     `scale` brought it to the model's pixels. `blur` has a value for each window that was judged.
     `summary` is its part of `images.csv`, and `geojson_sha256` is of the file as it was written.
+    `stain` is the share of it that is not empty glass, and None if it is black.
     """
 
     name: str
@@ -59,6 +60,7 @@ class ImageRecord:
     identity: str
     cervai: str
     date: str
+    stain: float | None = 0
 
 
 @dataclass(frozen=True)

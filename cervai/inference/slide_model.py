@@ -1,7 +1,7 @@
 """A slide's grade: from its tiles and, where the model has them, its cells and clinical columns."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from cervai.models.tensors import finite
 
 BLANK, NO_CELLS = "nothing but glass", "graded without cells"
 STRANGE_TILES, OVERRULED = "some tiles unlike training data", "tiles or cells alone look abnormal"
+NOT_UNDERSTOOD = "a clinical value is not understood"
 TILES, CELLS, CLINICAL = "tiles", "cells", "clinical"
 CLOSE_MARGIN = 0.2  # A `p_abnormal` from 0.4 to 0.6.
 # The median tile shows another stain, scale or focus. The strangest may show an unknown lesion.
@@ -53,7 +54,8 @@ class SlideInfo(BaseModel, frozen=True, allow_inf_nan=False):
 class SlideGrade:
     """`weights` and `tile_p_abnormal` have an array for each image, with a value for each tile.
 
-    All weights add up to 1. `missing` names the clinical columns that the grade had to do without.
+    All weights add up to 1. `missing` names the clinical columns that the grade had to do without,
+    and `refused` has the values that were given for them.
     A slide without tiles has no `prediction`, its probabilities are NaN, and it is flagged.
     """
 
@@ -65,10 +67,16 @@ class SlideGrade:
     weights: list[np.ndarray]
     tile_p_abnormal: list[np.ndarray]
     missing: tuple[str, ...] = ()
+    refused: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def note(self) -> str:
-        return f"graded without {', '.join(self.missing)}" if self.missing else ""
+        lacking = [f"graded without {', '.join(self.missing)}"] if self.missing else []
+        refused = (
+            f'{name} "{value}" is not understood, or far from those in training'
+            for name, value in self.refused.items()
+        )
+        return "; ".join([*lacking, *refused])
 
 
 def bag_of(tiles: Sequence[CellTable]) -> np.ndarray:
@@ -141,9 +149,11 @@ class SlideGrader:
         """From the tiles and the graded cells of each of a slide's images."""
         info, abnormal = self.info, self.info.is_abnormal
         further, missing = self._further(cells or (), clinical or {})
+        given = {column.name: column.given(clinical or {}) for column in info.columns}
+        refused = {name: given[name] for name in missing if given[name]}
         if not len(bag := bag_of(tiles)):
             unknown, empty = np.full(len(abnormal), np.nan), [np.empty(0)] * len(tiles)
-            return SlideGrade(unknown, "", np.nan, True, BLANK, empty, empty, missing)
+            return SlideGrade(unknown, "", np.nan, True, BLANK, empty, empty, missing, refused)
         outputs = attend(self.network, bag)
         logits = outputs.pooled().mean(dim=0, keepdim=True).numpy()
         # A row for the tiles alone, and one for each source that joins them.
@@ -165,6 +175,7 @@ class SlideGrader:
             OVERRULED: normal and abnormal[decisions].any(),
             STRANGE_TILES: normal and strangest,
             NO_CELLS: normal and info.cell_classes and CELLS not in further,
+            NOT_UNDERSTOOD: normal and refused,
             CLOSE: margins(opinions, abnormal)[-1] < CLOSE_MARGIN,
         }
         own = blends[0].probabilities(outputs.logits.mean(dim=1).numpy(), np.empty((1, 0)))
@@ -178,6 +189,7 @@ class SlideGrader:
             weights=np.split(outputs.weights.mean(dim=1).numpy(), ends),
             tile_p_abnormal=np.split(p_abnormal(own, abnormal), ends),
             missing=missing,
+            refused=refused,
         )
 
     def _further(

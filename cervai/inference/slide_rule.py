@@ -29,6 +29,7 @@ NO_CELLS = "no cells were found"
 FEW_HIGH_GRADE = "a few cells look plainly high-grade"
 FEW_ABNORMAL = "some cells are called abnormal, but too few or too weakly for a grade"
 DOUBTED = "some cells are flagged or in doubt"
+UNSCALED = "its magnification is uncertain"
 UNFAMILIAR = "its cells are unlike the training data"
 
 
@@ -115,7 +116,10 @@ def _worst_common(shares: np.ndarray, info: "ModelInfo") -> str:
 
 
 def _doubt_of_abnormal(cells: pd.DataFrame, weights: np.ndarray) -> str:
-    return UNFAMILIAR if cells["review"][weights > 0].isin([UNLIKE, SHIFTED]).all() else ""
+    marks = cells["review"][weights > 0]
+    if marks.isin([UNLIKE, SHIFTED]).all():
+        return UNFAMILIAR
+    return UNSCALED if (marks != "").all() and (cells["review"] == GUESSED).any() else ""
 
 
 def _doubt_of_normal(cells: pd.DataFrame, info: "ModelInfo") -> str:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 ABNORMAL, REVIEW, NOT_GRADED = "abnormal", "review", "not graded"
 NEGATIVE = "no abnormality found"
+SATISFACTORY = "under Bethesda, a slide with abnormal cells is adequate all the same"
 NEAR = "it is not called abnormal, but reaches the threshold for a second look"
 
 
@@ -57,9 +58,9 @@ def verdict_of(
     if grade is None:
         return Verdict(word, "", NOT_GRADED, remarks, Urgency.REST)
     if grade.p_abnormal >= ABNORMAL_FROM:
-        # Under Bethesda, abnormal cells make any slide satisfactory.
         word = ADEQUATE if whole or word == ADEQUATE else NOT_ASSESSED
-        status, reasons = REVIEW if grade.review else ABNORMAL, _said(grade.review, *remarks)
+        rule = SATISFACTORY if word == ADEQUATE and adequacy.fault else ""
+        status, reasons = REVIEW if grade.review else ABNORMAL, _said(grade.review, *remarks, rule)
         return Verdict(word, grade.prediction, status, reasons, Urgency.ABNORMAL)
 
     graded = cells is not None and "p_abnormal" in cells

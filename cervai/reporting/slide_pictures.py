@@ -79,8 +79,9 @@ def draw_slide(root: Path, model: Model, findings: Findings) -> Pictures:
         # A file that has gone since it was screened only costs its pictures.
         with (
             suppress(InputError, OSError),
-            nullcontext(held) if held else open_scan(root / image.file, image.scene) as scan,
+            nullcontext(held) if held else open_scan(root / image.file, image.scene) as found,
         ):
+            scan = found.levelled()  # Or a dim field's pictures would be nearly black.
             for row in rows:
                 row["example"] = _example(scan, image, row, model.info)
             if place in ranked[:OVERVIEWS]:
@@ -132,6 +133,6 @@ def _example(scan: Scan, image: ImageRecord, row: dict[str, Any], info: ModelInf
         scale, side = SIDE / row.get("side", side / scale), SIDE
     x, y = (int((row[axis] + 0.5) * scale) for axis in "xy")
     remark = f"{row['weight']:.1%} of the weight" if "side" in row else row["review"]
-    caption = ", ".join(filter(None, [f"{row['p_abnormal']:.2f} abnormal", remark]))
+    caption = ", ".join(filter(None, [f"p_abnormal {row['p_abnormal']:.2f}", remark]))
     picture = jpeg_url(picture_of(scan, scale, x, y, side))
     return Example(f"{image.name} at {row['x']}, {row['y']}", caption, [picture])

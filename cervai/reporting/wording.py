@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from cervai.errors import listing
+from cervai.errors import listing, some_of
 
 DISCLAIMER = "cervai is a research tool, not a medical device."
 SYNTHETIC = "Synthetic demo cells: these scores show that the code runs, not that it is accurate."
@@ -32,7 +32,7 @@ UNCHECKED = (
 )
 NAMESAKES = (
     "Some groups have the same short id as one that the model learned from, and are scored as "
-    "other people. If they are the same, the scores are too high: add --patients same."
+    "other people: {}. If they are the same, the scores are too high: add --patients same."
 )
 
 METRICS = {
@@ -152,11 +152,12 @@ def gain_lines(adaptation: Mapping[str, Any]) -> list[list[str]]:
 
 def warnings(metrics: Mapping[str, Any]) -> list[str]:
     """What undermines a run's or an evaluation's scores."""
+    namesakes = metrics.get("namesake_groups", [])
     found = {
         WEAK: metrics.get("weak"),
         SPARSE: metrics.get("sparse_marks"),
         NOT_GROUPED: metrics.get("grouping") == "not grouped",
-        NAMESAKES: metrics.get("namesakes"),
+        NAMESAKES.format(some_of(namesakes)): namesakes,
         UNCHECKED: metrics.get("seen", 0) is None,
     }
     return [warning for warning, holds in found.items() if holds]

@@ -1,6 +1,6 @@
 import pytest
 
-from cervai.data.slide_names import slides_of
+from cervai.data.slide_names import namesakes_of, slides_of
 from cervai.errors import InputError
 
 
@@ -62,3 +62,36 @@ def test_the_folder_itself_may_be_a_slide_and_a_pattern_overrules():
     }
     with pytest.raises(InputError, match="regular expression"):
         slides(names, pattern="(")
+
+
+@pytest.mark.parametrize("folder", ["", "ward/"])
+@pytest.mark.parametrize("rest", ["_2 HSIL area", "_3 - Copy", "_2b", "", " extra", "_2 40x"])
+def test_a_field_joins_the_slide_that_it_is_named_after(folder, rest):
+    names = [f"{folder}S26-0009_1.jpg", f"{folder}s26-0009{rest}.jpg"]
+    assert slides(names) == {f"{folder}S26-0009": names}
+
+
+def test_a_field_joins_the_slide_that_it_lies_below_and_the_longest_name():
+    names = ["S26-0020/a.jpg", "S26-0020/extra/b.jpg", "S26-0020/extra/more/c.jpg"]
+    assert slides(names) == {"S26-0020": names}
+    assert slides(["a.jpg", "extra/b.jpg"], folder="S26-0020").keys() == {"S26-0020"}
+    names = ["S1 (1).jpg", "S1-2 (1).jpg", "S1-2 (1) copy.jpg"]
+    assert slides(names) == {"S1": names[:1], "S1-2": names[1:]}
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "related"),
+    [
+        ("S1 (1).jpg", "S12 copy.jpg", False),
+        ("image.jpg", "image (2).jpg", False),
+        ("S1 (1).jpg", "S1-2 (1).jpg", True),
+        ("S1 (1).jpg", "S1-2 copy.jpg", True),
+        ("S26-0009_1.jpg", "S26-0009_2 (2).jpg", True),
+        ("S26-0009.svs", "S26-0009 rescan.svs", True),
+        ("S26-0020/a.jpg", "S26-0020/2/b.jpg", True),
+        ("ward/a.jpg", "ward/anna/b.jpg", True),
+    ],
+)
+def test_what_may_be_another_slide_stays_apart_as_a_namesake(own, other, related):
+    first, second = slides([own, other])
+    assert namesakes_of([first, second]).get(first) == ([second] if related else None)

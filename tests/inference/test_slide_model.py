@@ -80,6 +80,10 @@ def test_clinical_columns_join_the_grade_but_never_clear_a_slide_in_silence():
     assert (cleared.prediction, cleared.review) == ("NILM", slide_model.OVERRULED)
     alone = grader.grade([tiles(2)], None, {"hpv": "pending"})
     assert (alone.prediction, alone.note) == ("HSIL", "graded without hpv")
+    assert not grader.grade([tiles(-2)], None, {"hpv": "pending"}).review
+    unread = grader.grade([tiles(-2)], None, {"hpv": "HPV16+"})
+    assert (unread.prediction, unread.review) == ("NILM", slide_model.NOT_UNDERSTOOD)
+    assert 'hpv "HPV16+" is not understood' in unread.note
 
 
 def test_a_blend_learns_the_column_that_tells_and_not_the_one_that_does_not():
@@ -97,7 +101,10 @@ def test_a_blend_learns_the_column_that_tells_and_not_the_one_that_does_not():
     ("name", "column", "value", "expected"),
     [
         ("age", ["30", "30", "41,5", "60 y", "60", ""], "45 years", [45]),
-        ("age", ["30", "30", "60", "60"], 999, [60]),
+        ("age", ["30", "30", "60", "60"], 75, [60]),
+        ("age", ["30", "30", "60", "60"], 340, [np.nan]),
+        ("age", ["30", "30", "60", "60", "1985"], 1985, [np.nan]),
+        ("load", ["30", "30", "60", "60"], 95, [np.nan]),
         ("hpv", ["Pos", "neg", "+", "0", "n/a"], 1.0, [1]),
         ("hpv_type", ["16", "18", "negative"] * 3 + ["31"], "18", [0, 1, 0]),
         ("hpv_type", ["16", "18"] * 3, "31", [np.nan] * 2),

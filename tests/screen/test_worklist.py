@@ -70,7 +70,9 @@ def test_the_worklist_is_ranked_and_only_a_sound_negative_reads_as_one(
     assert (sick["HSIL"], sick["NILM"]) == (1, 3)
     assert sick["evidence"].startswith("sick.tif at 20, 20;")
     assert results.table("images").set_index("image")["status"]["soft.tif"] == "review"
+    assert "under Bethesda" in sick["reason"]
     page = (results.path / sick["page"]).read_text()
+    assert "p_abnormal 0.01" in page
     assert page.index("HSIL</span>\n <small>1 cell<") < page.index("NILM</span>\n <small>3 cells")
     assert all(text in page for text in (INFO.identity, "20 µm", 'class="heat"'))
     assert f'href="{sick["page"]}"' in (results.path / "report.html").read_text()
@@ -164,7 +166,9 @@ def test_a_scant_or_washed_out_slide_is_not_negative_by_its_tiles(tiled, tmp_pat
         "folder,hpv\nward\\S1\\,pos\n",
     ],
 )
-def test_a_model_of_tiles_alone_grades_with_the_clinical_sheet(tiled, model, tmp_path, text):
+def test_a_model_of_tiles_alone_grades_with_the_clinical_sheet(
+    tiled, model, tmp_path, text, capsys
+):
     for name in ("ward/S1/1.png", "ward/S1/2.png", "ward/S2/1.png"):
         save(tmp_path / "in" / name, dots())
     (sheet := tmp_path / "sheet.csv").write_text(text)
@@ -181,6 +185,7 @@ def test_a_model_of_tiles_alone_grades_with_the_clinical_sheet(tiled, model, tmp
         cervai.screen(tiled, **given)
     sheet.write_text("slide,hpv\nS9,pos\n")
     assert set(cervai.screen(tiled, **given).table("slides")["notes"]) == {"graded without hpv"}
+    assert "S9" in capsys.readouterr().out.partition("fit no slide")[2]
     with pytest.raises(InputError, match="no clinical column"):
         cervai.screen(model, **given)
 

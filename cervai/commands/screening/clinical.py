@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from cervai.console import say
 from cervai.data.grouping.clues import same_id
 from cervai.data.listing import is_image
 from cervai.data.sheets import NoHeaderError, read_sheet
@@ -43,6 +44,8 @@ class ClinicalSheet:
         owner = {n: slide for slide, names in spellings.items() for n in names if owners[n] == 1}
         named = (table.assign(_slide=table.index.map(same_id).map(owner)) for table in self.tables)
         rows = max(named, key=lambda table: table["_slide"].nunique())
+        if len(unused := rows.index[rows["_slide"].isna()].unique()):
+            say(f"These rows of {self.path} fit no slide, or several:{listing(unused)}")
         # A sheet with several rows for a slide may fill a column on only one of them.
         groups = rows.where(rows != "").groupby("_slide")
         if len(torn := groups.nunique().max(axis=1).loc[lambda count: count > 1]):

@@ -15,6 +15,7 @@ from cervai.commands.screening.scales import Image, Scale
 from cervai.commands.screening.slides import Held, grade_slide, plain_values
 from cervai.console import say
 from cervai.data.annotations.detections import SUFFIX
+from cervai.imaging import glass
 from cervai.imaging.sharpness import blur_of
 from cervai.imaging.slides import Scan, open_scan
 from cervai.inference.abstention import GUESSED
@@ -96,6 +97,7 @@ def _stored(job: Job, image: Image, scan: Scan, scale: Scale) -> Held:
     if model.slide_grader:
         tiles = model.slide_grader.tiles(scan, scale.factor)
     blur = blur_of(scan, scale.factor, scale.microns)
+    stain = glass.stained_share(scan.preview(glass.SIDE))
     if _has_changed(job, image):
         raise _ChangedError
     for kind, table in (("cells", cells), ("tiles", tiles)):
@@ -119,6 +121,7 @@ def _stored(job: Job, image: Image, scan: Scan, scale: Scale) -> Held:
         microns=scale.microns,
         notes=notes,
         blur=blur,
+        stain=stain,
         summary=_summary(None if cells is None else cells.rows, fewest_cells(scan, scale.factor)),
         geojson=geojson,
         geojson_sha256=checksum,

@@ -14,7 +14,7 @@ from cervai.data.left_out import LeftOut
 from cervai.files import write_text
 from cervai.imaging.slides import Scan
 from cervai.inference.abstention import SHIFTED, UNLIKE
-from cervai.inference.adequacy import BLURRED, is_whole
+from cervai.inference.adequacy import BLURRED, is_whole, why_unusable
 from cervai.inference.cell_table import CellTable
 from cervai.inference.image_status import CLEAR
 from cervai.inference.model import Model
@@ -166,8 +166,9 @@ def _evidence(findings: Findings) -> str:
 
 
 def _image_row(job: Job, image: ImageRecord) -> dict[str, Any]:
-    row, notes = {"image": image.name, **image.summary}, image.notes
+    row, faults = {"image": image.name, **image.summary}, [*filter(None, [why_unusable(image)])]
     if (job.criteria.blurred_share(image.blur) or 0) > BLURRED:
-        notes = [*notes, "It is out of focus."]
-        row["status"] = REVIEW if row["status"] == CLEAR else row["status"]
-    return row | {"notes": " ".join(notes)}
+        faults.append("It is out of focus.")
+    if faults and row["status"] == CLEAR:
+        row["status"] = REVIEW
+    return row | {"notes": " ".join([*image.notes, *faults])}

@@ -14,6 +14,8 @@ from cervai.commands.screening.plan import Plan
 from cervai.commands.screening.slides import FIRST_COLUMNS, LATER_COLUMNS, count_columns
 from cervai.commands.screening.tables import Table
 from cervai.data.left_out import ERRORS, LeftOut, write_errors
+from cervai.data.slide_names import namesakes_of
+from cervai.errors import some_of
 from cervai.files import csv_text, read_json, remove_scratch, write_text
 from cervai.inference.catalogue import SCREEN, Catalogue, Entry
 from cervai.inference.decisions import Decisions
@@ -28,6 +30,7 @@ from cervai.store import key_of
 CELL_COLUMNS = ["image", "x", "y", "prediction", "p_abnormal"]
 SHIFTED = "its folder is unlike the training data"
 OUTDATED = "its files have changed since it was graded"
+NAMESAKE = "by its name it may be one slide with {}, for which there is no negative"
 GONE = "its files are gone"
 ENOUGH_CELLS = 10_000  # To judge a shift by. More would change nothing.
 
@@ -89,11 +92,14 @@ def _amended(job: Job, plan: Plan, records: list[SlideRecord]) -> list[SlideReco
     path = job.results.store / "amended.json"
     before, after = read_json(path) if path.exists() else {}, {}
     shifted, slides = _shifted(job, records), []
+    suspects, waiting = _suspect_namesakes(plan, records), set(plan.waiting)
     for record in records:
         slide = record
         if record.name in shifted:
             slide = _doubted(slide, SHIFTED)
-        if record.name in plan.stamps and plan.stamps[record.name] != record.files:
+        if names := suspects.get(record.name):
+            slide = _doubted(slide, NAMESAKE.format(some_of(names)))
+        if record.name in waiting or plan.stamps.get(record.name, record.files) != record.files:
             slide = _doubted(slide, OUTDATED)
         elif record.name not in plan.stamps and _is_gone(job, record):
             slide = replace(slide, row=slide.row | {"notes": _join(slide.row["notes"], GONE)})
@@ -106,6 +112,13 @@ def _amended(job: Job, plan: Plan, records: list[SlideRecord]) -> list[SlideReco
     if after != before:
         write_text(path, json.dumps(after))
     return slides
+
+
+def _suspect_namesakes(plan: Plan, records: list[SlideRecord]) -> dict[str, list[str]]:
+    """For each negative slide, those that may be the same one and are not negative."""
+    negative = {record.name for record in records if record.row["status"] == NEGATIVE}
+    namesakes = namesakes_of({*plan.stamps, *(record.name for record in records)})
+    return {name: sorted(set(namesakes.get(name, ())) - negative) for name in negative}
 
 
 def _shifted(job: Job, records: list[SlideRecord]) -> set[str]:
@@ -128,7 +141,8 @@ def _shifted(job: Job, records: list[SlideRecord]) -> set[str]:
 def _doubted(slide: SlideRecord, reason: str) -> SlideRecord:
     """Nothing in it reads as plainly negative any more."""
     images = [
-        image | {"status": REVIEW, "notes": f"{image['notes']} {reason.capitalize()}.".strip()}
+        image
+        | {"status": REVIEW, "notes": f"{image['notes']} {reason[0].upper()}{reason[1:]}.".strip()}
         if image["status"] == CLEAR
         else image
         for image in slide.images
