@@ -20,7 +20,7 @@ from cervai.review.desk import Desk
 from cervai.review.scribe import Scribe
 
 LOOPBACK = "127.0.0.1"
-THREADS = 12  # Twice a browser's connections, so that pictures never hold up a decision.
+THREADS = 7  # One more than a browser's connections. Each holds on to some memory.
 
 
 def serve(

@@ -1,6 +1,6 @@
 """The teaching queue over a whole folder, from a pool of its cells that fits in memory."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from threading import Lock
 from typing import Any
 
@@ -35,7 +35,6 @@ class Teacher:
         with self._lock:
             with desk.current():
                 catalogue, edition, decided = desk.catalogue, desk.edition, self._decided()
-                desk.close_slides()  # Their memory is needed for the embeddings.
             if not (catalogue.scheme.abnormal and catalogue.scheme.classes):
                 raise InputError("This model calls no cells abnormal, so it cannot be taught.")
             if edition != self._edition:
@@ -83,12 +82,13 @@ class Teacher:
         quota = POOL // max(len(entries), 1)
         names = [entry.name for entry in entries]
         apart = dict(zip(names, groups_apart(names, SEED), strict=True))
-        parts = []
-        for found in catalogue.found(entries, embeddings=True):
+
+        def chosen(found: Found) -> np.ndarray:
             # A folder of loose cells has slides of both kinds.
             at_random = apart[found.entry.name] or found.cells.rows["slide"].nunique() > 1
-            parts.append(self._kept(found, _share(found.cells, quota, at_random)))
-        self._add(parts)
+            return _share(found.cells, quota, at_random)
+
+        self._add(catalogue, entries, chosen)
 
     def _take_in(self, catalogue: Catalogue, labelled: list[Key]) -> None:
         """Cells that were labelled in a gallery teach the queue too."""
@@ -98,19 +98,27 @@ class Teacher:
             places = places_among(self._pool.rows, new)
             new = [key for key, place in zip(new, places, strict=True) if place < 0]
         entries = {catalogue.entry_of[name].name: catalogue.entry_of[name] for name, _, _ in new}
-        parts = []
-        for found in catalogue.found(entries.values(), embeddings=True):
+
+        def chosen(found: Found) -> np.ndarray:
             places = places_among(found.cells.rows, new)
-            parts.append(self._kept(found, places[places >= 0]))
-        self._add(parts)
+            return places[places >= 0]
 
-    def _kept(self, found: Found, places: np.ndarray) -> CellTable:
-        self._pictures |= found.pictures
-        cells = found.cells.take(places)
-        rows = cells.rows.drop(columns=["outline", "nucleus"], errors="ignore")
-        return CellTable(rows, cells.embeddings)
+        self._add(catalogue, list(entries.values()), chosen)
 
-    def _add(self, parts: list[CellTable]) -> None:
+    def _add(
+        self, catalogue: Catalogue, entries: list[Entry], chosen: Callable[[Found], np.ndarray]
+    ) -> None:
+        def kept(found: Found) -> CellTable:
+            self._pictures |= found.pictures
+            cells = found.cells.take(chosen(found))
+            rows = cells.rows.drop(columns=["outline", "nucleus"], errors="ignore")
+            return CellTable(rows, cells.embeddings)
+
+        parts, reading = [], map(kept, catalogue.found(entries, embeddings=True))
+        for _ in entries:
+            with self._desk.current():  # No other slide is in memory beside this one's embeddings.
+                self._desk.close_slides()
+                parts.append(next(reading))
         if parts := [part for part in parts if len(part)]:
             self._pool = CellTable.joined([self._pool, *parts] if self._pool else parts)
 
