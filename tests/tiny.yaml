@@ -16,6 +16,7 @@ segmenter:
   learning_rate: 0.01
   turns: 1
 finder:
+  estimates_scale: false
   encoder: test_resnet
   pretrained: false
   width: 8

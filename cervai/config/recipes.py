@@ -52,6 +52,7 @@ BEFORE_FORMAT_4 = {
     "classifier.turn_from": 0,
     "finder.abnormal_weight": 1,
     "finder.faint": 1,
+    "finder.estimates_scale": False,
 }
 
 

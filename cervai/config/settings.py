@@ -107,6 +107,8 @@ class FinderSettings(Supervised):
     """A found cell matches a mark within this many pixels."""
     abnormal_weight: float = Field(default=1, ge=1, le=100)
     """How many times an abnormal cell counts in its loss."""
+    estimates_scale: bool = False
+    """Learn to estimate the magnification of images that state none."""
     faint: float = Field(default=1, gt=0, le=1)
     """The share of its threshold that a cell needs if it is surely abnormal."""
     patches: PositiveInt

@@ -13,10 +13,12 @@ from cervai.data.table import SampleTable
 from cervai.evaluation.screening import RECALL, SPARSE
 from cervai.inference.finding import Finder, ThresholdFinder
 from cervai.inference.model import Model
+from cervai.inference.ruler import Ruler
 from cervai.pipelines.base import Pipeline, Tables
 from cervai.pipelines.finders import train_finder
 from cervai.pipelines.further_data import saved_finder
 from cervai.pipelines.idle import Idle
+from cervai.pipelines.rulers import fit_ruler
 from cervai.pipelines.run_data import RunData
 from cervai.pipelines.seen import Seen
 from cervai.pipelines.stages import Stages, TrainVal
@@ -84,6 +86,11 @@ class FieldsPipeline(Pipeline):
             others = tuple(filter(None, map(self._marked_fields, rows.others)))
             return train_finder(replace(rows, others=others), stages, stages.fold in data.sparse)
         return ThresholdFinder(), {}
+
+    def ruler(self, finder: Finder, data: RunData, stages: Stages) -> Ruler | None:
+        if not self.settings.finder.estimates_scale:
+            return None
+        return fit_ruler(finder, data.learning(stages.fold), stages.seed)
 
     def fields(self, data: RunData, fold: int) -> TrainVal:
         """What that fold learns from."""

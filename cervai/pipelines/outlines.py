@@ -32,7 +32,6 @@ from cervai.pipelines.base import Tables
 from cervai.pipelines.fields import FieldsPipeline
 from cervai.pipelines.idle import Idle
 from cervai.pipelines.magnification import drawn_scale, stated_scale
-from cervai.pipelines.rulers import fit_ruler
 from cervai.pipelines.run_data import Cohort, RunData
 from cervai.pipelines.scoring import counts_of
 from cervai.pipelines.seen import Seen
@@ -127,7 +126,7 @@ class OutlinesPipeline(FieldsPipeline):
     def fit(self, data: RunData, stages: Stages) -> tuple[Model, Seen]:
         fitted = self.for_nuclei_of(self.facts(data)["nucleus_size"], "zoom", "radius")
         finder, validation = fitted.finder(data, replace(stages, settings=fitted.settings))
-        ruler = fit_ruler(finder, data.learning(stages.fold), stages.seed)
+        ruler = self.ruler(finder, data, stages)
         model = self.model(data, [], classes=[], radius=fitted.settings.finder.radius, ruler=ruler)
         model = replace(model, finder=finder, outliner=self._outliner(data, stages))
         val = data.learning(stages.fold).val

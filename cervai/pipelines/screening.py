@@ -30,7 +30,6 @@ from cervai.pipelines.fields import UNCHECKED, FieldsPipeline
 from cervai.pipelines.finders import patches
 from cervai.pipelines.further_data import saved_outliner
 from cervai.pipelines.magnification import marked_size
-from cervai.pipelines.rulers import fit_ruler
 from cervai.pipelines.run_data import Cohort, RunData
 from cervai.pipelines.seen import Seen
 from cervai.pipelines.stages import Stages
@@ -107,7 +106,7 @@ class ScreeningPipeline(FieldsPipeline):
             validation=validation,
             weak="x" not in table.rows,
             levelled=rows.train.levelled,
-            ruler=fit_ruler(finder, rows, stages.seed),
+            ruler=self.ruler(finder, data, stages),
             **settings.picked("radius", "faint", "patches"),
         )
         model = calibrated(replace(model, finder=finder), rows, self.settings.sensitivity)

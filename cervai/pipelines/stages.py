@@ -47,6 +47,7 @@ from cervai.training.fit import History, fit
 from cervai.training.loggers import loggers_for
 from cervai.training.starting import Start
 
+USING_FINDER = ("faint", "estimates_scale")  # They change nothing that it learns.
 RECORD = "stage.json"
 WEIGHTS = "network.safetensors"
 Report = Callable[[History], None]
@@ -243,7 +244,7 @@ class Stages:
 
         datasets = [(tiles(s.train, s.sparse), tiles(s.val, s.sparse)) for s in sources]
         recipe = settings.recipe(
-            exclude={"method", "model", "marks", "turns", "radius", "faint", "patches"}
+            exclude={"method", "model", "marks", "turns", "radius", "patches", *USING_FINDER}
         )
 
         start = self.start and self.start.finder()

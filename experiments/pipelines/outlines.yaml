@@ -1,5 +1,6 @@
 # What `quick` changes for the outlines pipeline, whose datasets hold a few hundred cells.
 finder:
+  estimates_scale: true
   epochs: 20
   turns: 4
 segmenter:

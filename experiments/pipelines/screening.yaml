@@ -1,6 +1,7 @@
 # What `quick` changes for the screening pipeline, which grades thousands of cells a slide.
 sensitivity: 0.98  # The finder loses cells too, so the classifier may lose few.
 finder:
+  estimates_scale: true
   zoom: 0.375
   size: 128
   augmentation: stain

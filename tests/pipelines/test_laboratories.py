@@ -56,7 +56,7 @@ def test_the_finder_learns_from_all_fields_and_the_classifier_from_all_cells(tmp
     for name in ("fields", "crops"):  # Other patients.
         rows = table(manifest := tmp_path / name / "manifest.csv")
         rows.assign(group=name + rows["group"]).to_csv(manifest, index=False)
-    brief = ("--finder.epochs", 1, "--classifier.epochs", 1)
+    brief = ("--finder.epochs", 1, "--classifier.epochs", 1, "--finder.zoom", 0.5)
     assert pipeline("screening", tmp_path / "own", tmp_path / "run", *also, *brief) == 0
     said = capsys.readouterr().out
     assert "magnification is unknown" in said and "0.8 times its size" in said

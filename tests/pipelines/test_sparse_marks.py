@@ -145,7 +145,9 @@ def test_a_saved_finder_is_copied_rescaled_and_kept_from_its_own_fields(
     weights = "model/finder.safetensors"
     assert (out / weights).read_bytes() == (run / weights).read_bytes()
     old, new = load_model(run), load_model(out)
-    assert (new.finder.zoom, new.finder.threshold) == pytest.approx((0.6, old.finder.threshold))
+    assert (new.finder.zoom, new.finder.threshold) == pytest.approx(
+        (1.2 * old.finder.zoom, old.finder.threshold)
+    )
     assert find_seen(out, new.info.identity).ids >= find_seen(run, old.info.identity).ids
     assert [stage["stage"] for stage in metrics["stages"]] == ["classify"]
     assert "saved finder" in metrics["methods"]

@@ -22,7 +22,7 @@ from cervai.inference.scale_estimates import batch_scale
 from cervai.pipelines.magnification import estimated_scale
 from cervai.pipelines.rulers import fit_ruler
 from cervai.pipelines.stages import TrainVal
-from tests.helpers import save, table
+from tests.helpers import pipeline, save, table
 from tests.slides import write_slide
 
 
@@ -177,3 +177,10 @@ def test_outlined_nuclei_give_the_scale_where_the_pixels_cannot(model, tmp_path)
     rows = {"image": ["a.png"], "nucleus": [shapely.Point(32, 32).buffer(6)], "abnormal": False}
     dataset = SampleTable("drawn", tmp_path, pd.DataFrame(rows))
     assert estimated_scale(dataset, replace(model, outliner=Outliner(dark_parts, 128, 24))) == 2
+
+
+def test_a_run_saves_its_ruler_with_the_model(model, demo_fields, tmp_path, monkeypatch):
+    monkeypatch.setattr("cervai.pipelines.fields.fit_ruler", lambda *_: model.info.ruler)
+    brief = ["--finder.epochs", 1, "--classifier.epochs", 1, "--finder.estimates_scale", "true"]
+    assert pipeline("screening", demo_fields, tmp_path / "run", *brief) == 0
+    assert cervai.load(tmp_path / "run").info.ruler == model.info.ruler

@@ -88,5 +88,5 @@ class StoredSlides:
         def build(work: Path) -> None:
             CellTable.joined(list(parts())).save(work / FILE)
 
-        inputs: Any = [key, rows["digest"].tolist(), scales]
+        inputs: Any = [key, rows["digest"].tolist(), list(map(float, scales))]
         return self.store.obtain(kind, inputs, build) / FILE
