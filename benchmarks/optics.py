@@ -64,7 +64,7 @@ def changed(run: Path, fields: Path, title: str, work: Path) -> None:
         Image.fromarray(change(read_image(fields / name))).save(work / "in" / new)
     marks = marks.assign(image=marks["image"].map(names), x=marks["x"] * size, y=marks["y"] * size)
     results = cervai.screen(model, work / "in", out=work / "out", settle=0, quiet=True)
-    rows = matched(marks, results.table("cells"), model.info.radius * size)
+    rows = matched(marks, results.table("cells"), (model.info.radius or 0) * size)
     scores, images = score_cells(rows, model.info.abnormal), results.table("images")
     sick = images["image"].isin(marks["image"][marks["label"].isin(model.info.abnormal)])
     print(f"{title}: {images['notes'].dropna().value_counts().to_dict()}")
