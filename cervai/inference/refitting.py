@@ -16,8 +16,8 @@ from cervai.inference.evidence import Evidence
 from cervai.inference.regression import fit_head
 
 FOLDS = 5
-FREEDOMS = (1.0, 2.0, 4.0, 8.0)
-MEASUREMENT_EMPHASIS = 3.0
+FREEDOMS = (1.0, 2.0, 4.0)
+MEASUREMENT_EMPHASIS = 5.0
 FEWEST_OF_A_CLASS = 3
 UNKNOWN = -1
 

@@ -16,10 +16,11 @@ def fit_head(
     labels: np.ndarray,
     freedom: float,
     emphasis: np.ndarray | float = 1,
+    balanced: bool = True,
 ) -> LinearHead:
     """`freedom` is how far, in logits, the inputs together are expected to move an answer.
 
-    `emphasis` gives some of them a larger part in that. Every class weighs the same.
+    `emphasis` gives some of them a larger part in that. If `balanced`, every class weighs the same.
     """
     mean, spread = inputs.mean(axis=0), inputs.std(axis=0).clip(min=1e-3)
     scale = freedom * emphasis / spread / np.sqrt(inputs.shape[1])
@@ -30,6 +31,7 @@ def fit_head(
     logs = logs - centre
     targets = np.eye(classes)[labels]
     weights = (len(labels) / classes / targets.sum(axis=0).clip(min=1))[labels, None]
+    weights = weights if balanced else np.ones_like(weights)
 
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
         trust, matrix = 1 + TRUST_SPREAD * values[0], values[1:].reshape(-1, classes)

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import minimize
-from scipy.special import expit, logit
+
+from cervai.inference.regression import fit_head
 
 APART_EVERY = 5  # One question in so many is drawn at random, for the measure.
 APART_GROUPS = 0.25
 CANDIDATES = 6000  # Of a large pool, so many at random and so many suspicious cells are weighed.
 MOST_LEARNED = 3000
-SHORTLIST = 5  # Times as many uncertain cells as are asked for, from which unlike ones are taken.
+FREEDOM = 2.0
+SHARES = (0.2, 0.8)  # A side that is rarer than this draws the questions no further from it.
 FEWEST_OF_A_SIDE = 3
 
 
@@ -57,7 +58,12 @@ def next_cells(
         place: sick for place, sick in labelled.items() if usable[place] and not apart[place]
     }
     pool = _candidates(np.flatnonzero(usable & ~asked & ~apart), scores, random)
-    taught = _most_telling(embeddings, scores, pool, lessons, count, random).tolist()
+    taught = []
+    if len(pool):
+        # Drawn, since the least certain cells are often alike. So are the cells of one group.
+        learned = np.bincount(codes[list(lessons)], minlength=len(names))
+        worth = _worth(embeddings, scores, pool, lessons) / (1 + learned[codes[pool]])
+        taught = random.choice(pool, min(count, len(pool)), False, worth / worth.sum()).tolist()
     waiting = np.flatnonzero(usable & ~asked & apart)
     drawn = random.choice(waiting, min(count, len(waiting)), replace=False).tolist()
 
@@ -76,57 +82,21 @@ def _candidates(places: np.ndarray, scores: np.ndarray, random: np.random.Genera
     return np.union1d(suspicious, random.choice(places, CANDIDATES, replace=False))
 
 
-def _most_telling(
-    embeddings: np.ndarray,
-    scores: np.ndarray,
-    pool: np.ndarray,
-    lessons: Mapping[int, bool],
-    count: int,
-    random: np.random.Generator,
+def _worth(
+    embeddings: np.ndarray, scores: np.ndarray, pool: np.ndarray, lessons: Mapping[int, bool]
 ) -> np.ndarray:
-    """Of the pool, the cells that the labels so far leave least certain, and unlike each other."""
-    if not len(pool) or count < 1:
-        return pool[:0]
+    """Of each cell's label: the more, the less certain the labels so far leave it."""
     known = np.array(list(lessons)[-MOST_LEARNED:], int)
     sick = np.array([lessons[place] for place in known], bool)
-    places = np.concatenate([known, pool])
-    features = embeddings[places].astype(np.float32)
-    features -= features.mean(axis=0)
-    features /= features.std(axis=0).clip(min=1e-6) * np.sqrt(features.shape[1])
-    odds = logit(scores[places].clip(1e-4, 1 - 1e-4))
     if min(sick.sum(), (~sick).sum()) < FEWEST_OF_A_SIDE:
-        return _across_scores(pool, scores[pool], count, random)
-    doubt = np.abs(_corrected(features, odds, sick))[len(known) :]
-    shortlist = np.argsort(doubt)[: SHORTLIST * count]
-    return pool[shortlist[_spread_out(features[len(known) :][shortlist], count)]]
+        # Until both sides are known the model's threshold means little, so only its ranks count.
+        return 1 / np.sqrt(1 + np.argsort(np.argsort(-scores[pool])))
 
+    def evidence(places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return embeddings[places].astype(np.float32), np.c_[1 - scores[places], scores[places]]
 
-def _across_scores(
-    pool: np.ndarray, scores: np.ndarray, count: int, random: np.random.Generator
-) -> np.ndarray:
-    """Until both sides are known, the model's threshold means little. High ranks count more."""
-    ranks = np.argsort(np.argsort(-scores))
-    chances = 1 / np.sqrt(ranks + 1)
-    return random.choice(pool, min(count, len(pool)), replace=False, p=chances / chances.sum())
-
-
-def _corrected(features: np.ndarray, odds: np.ndarray, sick: np.ndarray) -> np.ndarray:
-    """Every row's log-odds, by a logistic regression on the first rows that starts from `odds`."""
-    inputs = np.column_stack([6 * features, 0.3 * odds, np.full(len(odds), 3)])
-
-    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        own = odds[: len(sick)] + inputs[: len(sick)] @ weights
-        value = (np.logaddexp(0, own) - sick * own).sum() + weights @ weights / 2
-        return value, (expit(own) - sick) @ inputs[: len(sick)] + weights
-
-    return odds + inputs @ minimize(loss, np.zeros(inputs.shape[1]), jac=True, method="L-BFGS-B").x
-
-
-def _spread_out(features: np.ndarray, count: int) -> list[int]:
-    """The first row, then each time the one furthest from those taken."""
-    taken, nearest = [0], np.full(len(features), np.inf)
-    while len(taken) < min(count, len(features)):
-        nearest = np.minimum(nearest, np.linalg.norm(features - features[taken[-1]], axis=1))
-        nearest[taken] = -1
-        taken.append(int(nearest.argmax()))
-    return taken
+    head = fit_head(*evidence(known), sick.astype(int), FREEDOM, balanced=False)
+    found = head.probabilities(*evidence(pool))
+    # Adapting weighs both sides alike, so its boundary lies where a cell is as likely as any.
+    found /= found.mean(axis=0).clip(*SHARES)
+    return (found.prod(axis=1) / found.sum(axis=1) ** 2) ** 2 + 1e-12

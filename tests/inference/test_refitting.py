@@ -64,9 +64,11 @@ def test_binary_labels_leave_the_grades_to_the_original():
 
 def test_a_call_surer_than_any_that_was_wrong_is_not_overturned_unmarked():
     calibration = adapted([NILM, LSIL, HSIL])
-    answers = calibration.answers(cells(np.full(200, NILM), 2, bias=(0, 8.5, 0)))
-    marks = np.array(answers.review)[answers.decision == NILM]
-    assert (marks == OVERTURNED).sum() > 20 and (marks == "").mean() < 0.3
+    evidence = cells(np.full(200, NILM), 2, bias=(0, 8.5, 0))
+    answers, taught = calibration.answers(evidence), cells(NEW[:120], 0).probabilities
+    surer = evidence.probabilities[:, NILM] < taught[NEW[:120] == NILM, NILM].min()
+    marks = np.array(answers.review)[surer & (answers.decision == NILM)]
+    assert OVERTURNED in marks and "" not in marks
 
 
 def test_squares_get_a_correction_that_does_not_read_their_size():
