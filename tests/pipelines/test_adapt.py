@@ -1,11 +1,15 @@
 """`cervai adapt`, from a dataset. The reviewed folder is in test_adapt_reviewed.py."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import cervai
+from cervai.commands.adaptation.gain import gain_of
 from cervai.data.demo import STAINS, draw_cell
+from cervai.data.table import SampleTable
 from cervai.fingerprint import sha256_of
 from tests.helpers import RELEASED, save, table
 from tests.helpers import cervai as command
@@ -91,6 +95,27 @@ def test_it_says_when_the_test_cells_are_too_few(laboratory, tmp_path):
     labels = edited(laboratory, "few", lambda rows: rows[:24])
     verdict = cervai.adapt(RELEASED[0], labels, out=tmp_path).metrics["adaptation"]["verdict"]
     assert verdict.startswith("The labels are too few to tell")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "outcome"),
+    [(40, 5, "helped"), (5, 40, "worse"), (9, 10, "did not help"), (10, 9, "too few")],
+)
+def test_the_verdict_follows_the_paired_interval(old, new, outcome):
+    """Each model misses the first so many of 50 abnormal cells."""
+    rows = pd.DataFrame({"label": ["HSIL"] * 50 + ["NILM"] * 50, "group": np.arange(100) % 25})
+
+    def missing(count):
+        called = ((rows.index >= count) & (rows.index < 50)).astype(float)
+        scores = {"p_abnormal": called, "p:HSIL": called, "p:NILM": 1 - called}
+        prediction = np.where(called, "HSIL", "NILM")
+        return rows.assign(**scores, prediction=prediction, flagged=called > 0, review="")
+
+    gain = gain_of(missing(old), missing(new), SampleTable("t", Path(), rows, abnormal=("HSIL",)))
+    assert gain["outcome"] == outcome
+    assert gain["difference"]["balanced_accuracy"]["value"] == pytest.approx((old - new) / 100)
+    assert gain["after"]["balanced_accuracy"]["low"] < 1 - new / 100
+    assert (f"calls {new - old} normal that the original caught" in gain["verdict"]) == (new > old)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,10 @@ from cervai.evaluation.paired import Difference, paired_differences
 from cervai.pipelines.scoring import as_binary
 
 SIDES = ["normal", "abnormal"]
-BY_SIDE = ("balanced_accuracy", "auroc", "sensitivity", "specificity", "flagged_sensitivity")
+SHOWN = (
+    *("balanced_accuracy", "auroc", "sensitivity", "specificity"),
+    *("flagged_sensitivity", "accuracy"),
+)
 
 
 def _statistics(rows: pd.DataFrame, table: SampleTable) -> tuple[Statistics, dict[str, int]]:
@@ -31,8 +34,7 @@ def _statistics(rows: pd.DataFrame, table: SampleTable) -> tuple[Statistics, dic
         found = by_side(weights)
         if abnormal:  # Undefined without one side, where the mean over classes would skip it.
             found["balanced_accuracy"] = (found["sensitivity"] + found["specificity"]) / 2
-        kept = {name: found[name] for name in BY_SIDE if name in found}
-        return kept | {"accuracy": by_class(weights)["accuracy"]}
+        return found | {"accuracy": by_class(weights)["accuracy"]}
 
     return statistics, by_side.support()
 
@@ -46,10 +48,11 @@ def gain_of(before: pd.DataFrame, after: pd.DataFrame, test: SampleTable) -> dic
     """The two tables of predictions have the same rows."""
     groups = after["group"].to_numpy()
     (old, support), (new, _) = (_statistics(rows, test) for rows in (before, after))
-    gaps = paired_differences(new, old, groups, [*BY_SIDE, "accuracy"])
+    gaps = paired_differences(new, old, groups, SHOWN)
+    was, now = (estimate(each, groups, support) for each in (old, new))
     gain: dict[str, Any] = {
-        "before": estimate(old, groups, support),
-        "after": estimate(new, groups, support),
+        "before": {name: was[name] for name in gaps},
+        "after": {name: now[name] for name in gaps},
         "difference": {name: _as_estimate(gap) for name, gap in gaps.items()},
     }
     gap = gaps["balanced_accuracy"]
