@@ -71,7 +71,7 @@ def embedded(run: Path, data: Path, cache: Path) -> Laboratory:
                 "columns": np.array(measurement_columns(trial.model, table), str),
             }
         cache.mkdir(parents=True, exist_ok=True)
-        np.savez(kept, **arrays)
+        np.savez(kept, allow_pickle=False, **arrays)
     with np.load(kept) as saved:
         evidence = Evidence(*(saved[name] for name in Evidence._fields))
         known = saved["sick"], saved["groups"], saved["columns"].tolist()

@@ -220,7 +220,7 @@ class Stages:
         prompted = isinstance(rows.train, Windows)
         others = rows.others if prompted else ()  # The variants' teach only the classifier.
         recipe = settings.recipe(exclude={"data", "model", "turns"})
-        start = self.start and self.start.segmenter(regions, prompted)
+        start = self.start.segmenter(regions, prompted) if self.start else None
         weights = self._supervised(
             "segment",
             "Segmenter",
@@ -247,7 +247,7 @@ class Stages:
             exclude={"method", "model", "marks", "turns", "radius", "patches", *USING_FINDER}
         )
 
-        start = self.start and self.start.finder()
+        start = self.start.finder() if self.start else None
 
         def task() -> Any:
             made = finding_task(settings, start)
@@ -264,7 +264,9 @@ class Stages:
         for place, settings in enumerate(self.members):
             assert settings.size
             backbones, count = self.settings.classifier.members[place], len(rows.classes)
-            start = self.start and self.start.classifier(place, settings, rows.classes, abnormal)
+            start = None
+            if self.start:
+                start = self.start.classifier(place, settings, rows.classes, abnormal)
             network: Any = start or classifier_network(_untrained(settings), count, backbones)
             recipe = settings.recipe(
                 exclude={"turns", "turn_from", "measurements", "crop_size", "weights"}

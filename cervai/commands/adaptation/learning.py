@@ -136,7 +136,8 @@ def fine_tune(
     tracker = Tracker(settings.wandb, store.root, model.info.variant, {})
     stages = Stages(settings, members, store, tracker, 0, settings.seed, start=start)
     segmentation = Segmentation(model.masker, start.key, store) if model.masker else None
-    classifiers = stages.classify(rows, segmentation and segmentation.renderer(model.info.view))
+    renderer = segmentation.renderer(model.info.view) if segmentation else None
+    classifiers = stages.classify(rows, renderer)
     head, info = model.calibration.scaling.head, model.info
     untried = replace(
         model,

@@ -76,7 +76,7 @@ class Reviewed:
     ) -> Trial:
         out, model = self.catalogue.results.out, self.model
         refuse_settings(options, SETTLED, f"does nothing, as {out} is a reviewed folder")
-        table = self._table(decided_cells(out))
+        table: SampleTable = self._table(decided_cells(out))
         rows = table.rows.assign(group=table.rows["image"], **{OWN_LABEL: table.rows["label"]})
         if rows["entry"].nunique() < len(rows):
             rows[f"{EXTRA}slide"] = rows["entry"]
