@@ -113,9 +113,9 @@ def _notes(trial: Trial) -> list[str]:
     notes = [f"Classes are matched {how}."] if classes else []
     if trial.by_slide and not grader:
         notes.append(f"Each slide is graded by the most suspicious {TOP_SHARE:.0%} of its cells.")
-    if trial.seen is None:
-        return [*notes, "Whether the model learned from these images was not checked."]
-    if trial.seen.any():
+    if trial.count_seen() is None:
+        notes.append("Whether the model learned from these images was not checked.")
+    if trial.seen is not None and trial.seen.any():
         notes.append(
             f"The model was trained or validated on {trial.seen.sum():,} samples here. They and "
             f"their groups are {'' if trial.by_slide else 'marked, and '}left out of the scores."
@@ -134,7 +134,7 @@ def _score(trial: Trial, out: Path) -> Tables:
         "variant": info.variant,
         "dataset": trial.audit["dataset"],
         "synthetic": table.synthetic or info.synthetic,
-        "seen": None if trial.seen is None else int(trial.seen.sum()),
+        "seen": trial.count_seen(),
         "namesakes": len(trial.namesakes),
         "namesake_groups": trial.namesakes,
         "grouping": grouping,

@@ -114,7 +114,7 @@ def _quantised(model: Model, trial: Trial, folder: Path) -> list[str]:
     save_exported(model, folder, list(table.with_rows(picked.sort_index()).images()))
     after = replace(model_folder.load_model(folder), calibration=trial.model.calibration)
     lines = _losses(trial.model, after, table.with_rows(table.rows[~known]))
-    return lines + ["Whether they are new to it was not checked."] * (trial.seen is None)
+    return lines + ["Whether they are new to it was not checked."] * (trial.count_seen() is None)
 
 
 def _dice(masks: pd.DataFrame) -> Statistics:

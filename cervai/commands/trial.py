@@ -38,6 +38,7 @@ class Trial:
     `seen` marks the rows that the model learned from, and is None where that cannot be known.
     `known` adds the rest of their groups, and the patients that the model learned from.
     `namesakes` are the further groups whose id it knows, but which may be other people.
+    If its record is `partial`, it may have learned from further rows too.
     """
 
     pipeline: Pipeline
@@ -48,10 +49,14 @@ class Trial:
     known: pd.Series
     namesakes: list[str]
     survey: Survey
+    partial: bool = False
 
     @property
     def by_slide(self) -> bool:
         return isinstance(self.table, SlideTable)
+
+    def count_seen(self) -> int | None:
+        return None if self.seen is None or self.partial else int(self.seen.sum())
 
     def part(self, rows: pd.Series) -> SampleTable:
         return self.table.with_rows(self.table.rows[rows])
@@ -239,4 +244,5 @@ def trial_of(
     seen = rows["image"].isin(rows["image"][pictured]) if record else None
     known = rows["group"].isin(rows["group"][pictured | named])
     namesakes = sorted(map(str, rows["group"][doubted].unique()))
-    return Trial(pipeline, model, table, report, seen, known, namesakes, found)
+    partial = bool(record and record.partial)
+    return Trial(pipeline, model, table, report, seen, known, namesakes, found, partial)

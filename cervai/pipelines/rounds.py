@@ -5,9 +5,12 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
+import pandas as pd
+
 from cervai.console import say
-from cervai.data.splits import Split, share_held
+from cervai.data.splits import Split, earlier_roles, share_held
 from cervai.data.survey import Survey
+from cervai.data.table import SampleTable
 from cervai.errors import InputError, listing
 from cervai.inference.folder import find_model, load_model
 from cervai.pipelines.base import Pipeline
@@ -66,19 +69,42 @@ def split_file_of(model: Path) -> tuple[Path, int | None]:
     return folder.parent / "split.csv", None
 
 
+def roles_in_fold(
+    table: SampleTable, path: Path, fold: int | None
+) -> tuple[SampleTable, pd.Series]:
+    table, roles = earlier_roles(table, path)
+    return table, roles[roles.columns[0] if fold is None else fold]
+
+
 def split_for_round(pipeline: Pipeline, found: Survey, start: Start | None) -> Split:
     """Where the dataset still has the rows that the saved model was tested on, those again."""
     settings, table = pipeline.settings, found.table
-    if not start or settings.split or settings.folds > 1 or "role" in table.rows:
+    if not start or settings.split or settings.folds > 1:
         return pipeline.split(table)
     path, fold = split_file_of(start.model.folder)
     seen = find_seen(start.model.folder, start.key)
     # Another dataset may have the same file names.
     if not (seen and share_held(table, path, "test") == 1 and seen.pictures_in(found).any()):
         return pipeline.split(table)
+    if "role" in table.rows:
+        return _validated_as_before(pipeline, table, path, fold)
     say(f"  The test rows of {path} stay fixed.")
     split = replace(pipeline, settings=settings.model_copy(update={"split": path})).split(table)
     return replace(split, roles=split.roles[[split.folds[0] if fold is None else fold]])
+
+
+def _validated_as_before(
+    pipeline: Pipeline, table: SampleTable, path: Path, fold: int | None
+) -> Split:
+    """The dataset's own split. Validation rows drawn afresh would be ones the model trained on."""
+    given = table.rows["role"]
+    joined, roles = roles_in_fold(table, path, fold)
+    groups = joined.rows["group"]
+    again = groups.isin(groups[roles == "val"]) & (given == "train")
+    if (given == "val").any() or not again.any():
+        return pipeline.split(table)
+    split = pipeline.split(table.with_rows(table.rows.assign(role=given.mask(again, "val"))))
+    return replace(split, carved=(*split.carved, "val"))
 
 
 def sentences(data: RunData) -> list[str]:
@@ -90,4 +116,4 @@ def sentences(data: RunData) -> list[str]:
         f"Training started from the networks of the {info.variant} model {info.identity}, of a "
         f"run on {info.trained_on}, with classes matched by name."
     )
-    return [descent, *[UNCHECKED] * (data.start_seen is None)]
+    return [descent, *[UNCHECKED] * (not data.start_seen or data.start_seen.partial)]

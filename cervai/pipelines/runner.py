@@ -83,7 +83,7 @@ class Runner:
 
     def _fit(self, stages: Stages) -> tuple[Model, Seen]:
         model, seen = self.pipeline.fit(self.data, stages)
-        return model, Seen.joined(filter(None, [seen, self.data.start_seen]))
+        return model, seen.after(self.data.start_seen) if self.data.start else seen
 
     def _folds(self, tracker: Tracker, examples: Examples) -> tuple[Tables, list[Any], list[Any]]:
         """The pooled tables, each stage's record, and each model's."""

@@ -27,11 +27,15 @@ Patients = Literal["same", "other"] | None
 
 @dataclass(frozen=True)
 class Seen:
-    """Signatures of whole images and of single cells, and the ids of the patients or slides."""
+    """Signatures of whole images and of single cells, and the ids of the patients or slides.
+
+    A `partial` record is of a model that came from another, whose own record was not at hand.
+    """
 
     images: np.ndarray
     cells: np.ndarray
     ids: frozenset[str] = frozenset()
+    partial: bool = False
 
     @classmethod
     def of(cls, survey: Survey, rows: pd.DataFrame) -> "Seen":
@@ -41,8 +45,12 @@ class Seen:
 
     @classmethod
     def joined(cls, parts: Iterable["Seen"]) -> "Seen":
-        images, cells, ids = zip(*((p.images, p.cells, p.ids) for p in parts), strict=True)
-        return cls(np.vstack(images), np.vstack(cells), frozenset().union(*ids))
+        images, cells, ids, partial = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(np.vstack(images), np.vstack(cells), frozenset().union(*ids), any(partial))
+
+    def after(self, parent: "Seen | None") -> "Seen":
+        """With the record of the model that this one came from."""
+        return Seen.joined([self, parent]) if parent else replace(self, partial=True)
 
     def pictures_in(self, survey: Survey) -> np.ndarray:
         """For each row: its image was learned from, or its cell was, in whatever cut."""
@@ -69,6 +77,7 @@ class Seen:
             "signatures": np.unique(self.images.astype(np.float16), axis=0),
             "cells": np.unique(self.cells.astype(np.float16), axis=0),
         }
+        arrays |= {"partial": np.ones(1, bool)} if self.partial else {}
         content = safetensors.numpy.save(arrays, {"ids": json.dumps(sorted(self.ids))})
         with replacing(run / FOLDER / f"{identity}.safetensors") as scratch:
             scratch.write_bytes(content)
@@ -80,7 +89,7 @@ class Seen:
                 arrays = {name: file.get_tensor(name).astype(np.float32) for name in file.keys()}  # noqa: SIM118
                 ids = json.loads((file.metadata() or {}).get("ids", "[]"))
             cells = arrays.get("cells", np.empty((0, signatures.CENTRE_LENGTH), np.float32))
-            return cls(arrays["signatures"], cells, frozenset(ids))
+            return cls(arrays["signatures"], cells, frozenset(ids), "partial" in arrays)
         except (SafetensorError, KeyError, ValueError) as error:
             raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from error
 

@@ -28,7 +28,8 @@ NOT_GROUPED = (
 )
 UNCHECKED = (
     "cervai could not check whether the model learned from these images, since it is not in its "
-    "run's folder. If it did, the scores are too high. Give that folder with --run."
+    "run's folder, or came from a model that was not. If it did, the scores are too high. Give "
+    "that folder with --run."
 )
 NAMESAKES = (
     "Some groups have the same short id as one that the model learned from, and are scored as "

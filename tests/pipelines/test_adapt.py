@@ -11,6 +11,7 @@ from cervai.commands.adaptation.gain import gain_of
 from cervai.data.demo import STAINS, draw_cell
 from cervai.data.table import SampleTable
 from cervai.fingerprint import sha256_of
+from cervai.inference.folder import save_model
 from tests.helpers import RELEASED, save, table
 from tests.helpers import cervai as command
 
@@ -82,6 +83,17 @@ def test_binary_labels_adapt_an_export_and_keep_its_classes(all_runs, laboratory
     assert "NILM, LSIL, HSIL" in (one.path / "model/README.md").read_text()
 
 
+def test_an_unknown_past_stays_unknown(laboratory, tmp_path):
+    model = cervai.load(RELEASED[0])
+    (copy := tmp_path / "copied/model").mkdir(parents=True)
+    save_model(model, copy)
+    labels = edited(laboratory, "half", lambda rows: rows[:48])
+    run = cervai.adapt(copy, labels, out=tmp_path / "a", quiet=True)
+    scored = cervai.evaluate(run, labels, out=tmp_path / "e", quiet=True)
+    assert scored.metrics["seen"] is None and "is known to have" in run.metrics["methods"]
+    assert scored.predictions["scored"].sum() == len(run.predictions)
+
+
 def test_fine_tuning_changes_the_classifier_alone(all_runs, laboratory, tmp_path):
     original, flags = all_runs / "roi", ["--method", "finetune", "--classifier.epochs", 1]
     assert command("adapt", original, laboratory, "--out", tmp_path, *flags) == 0
@@ -95,6 +107,10 @@ def test_it_says_when_the_test_cells_are_too_few(laboratory, tmp_path):
     labels = edited(laboratory, "few", lambda rows: rows[:24])
     verdict = cervai.adapt(RELEASED[0], labels, out=tmp_path).metrics["adaptation"]["verdict"]
     assert verdict.startswith("The labels are too few to tell")
+    more = edited(laboratory, "more", lambda rows: rows[:96])
+    later = cervai.adapt(tmp_path, more, out=tmp_path.with_name("more-labels"), quiet=True)
+    assert set(later.predictions["image"]) > set(table(tmp_path / "predictions.csv")["image"])
+    assert "could be kept apart" not in later.metrics["adaptation"]["verdict"]
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,18 @@ def test_a_round_starts_from_the_model_and_keeps_its_test_rows(demo, tmp_path, r
     refused(pipeline("baseline", data / "manifest.csv", first, "--init", first), "a new folder")
 
 
+def test_a_round_on_a_given_split_validates_on_nothing_that_was_trained_on(demo, tmp_path):
+    data, first, second = shutil.copytree(demo, tmp_path / "d"), tmp_path / "1", tmp_path / "2"
+    rows = table(data / "manifest.csv")
+    rows["split"] = ["test"] * 12 + ["train"] * 48
+    rows[:42].to_csv(data / "early.csv", index=False)
+    rows.to_csv(data / "later.csv", index=False)
+    assert pipeline("baseline", data / "early.csv", first, *STILL) == 0
+    assert pipeline("baseline", data / "later.csv", second, "--init", first, *STILL) == 0
+    old, new = (table(run / "split.csv").set_index("image")["role"] for run in (first, second))
+    assert new[old.index].equals(old) and len(new) == 60
+
+
 def test_classes_are_matched_by_name(all_runs):
     model = cervai.load(all_runs / "baseline")
     old = dict(zip(model.classes, model.classifiers[0].head.weight, strict=True))

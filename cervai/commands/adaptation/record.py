@@ -69,7 +69,7 @@ class Record:
             "dataset": split.table.describe(),
             "synthetic": model.info.synthetic,
             "adaptation": adaptation,
-            "seen": None if trial.seen is None else int(trial.seen.sum()),
+            "seen": trial.count_seen(),
             "namesakes": len(trial.namesakes),
             "namesake_groups": trial.namesakes,
             "grouping": split.table.grouping or "not grouped",
@@ -107,7 +107,7 @@ class Record:
         else:
             identity = save_model(model, folder)
         own = Seen.of(self.trial.survey, learned.rows)
-        Seen.joined(filter(None, [self.inherited, own])).save(out, identity)
+        own.after(self.inherited).save(out, identity)
         return load_model(folder, self.trust)
 
     def _descent(self, model: Model, stages: list[Any]) -> dict[str, Any]:
@@ -140,10 +140,11 @@ class Record:
                 f"Its classifier was fine-tuned for {epochs_of(metrics['stages'])}. The epoch, the "
                 "temperature and the threshold were chosen on a fifth of those cells' groups."
             )
+        sure = "neither had" if metrics["seen"] is not None else "neither is known to have"
         return (
             f"With cervai {__version__}, we adapted the {original.variant} model "
             f"{original.identity}, from a run on {original.trained_on}, to {counted(learned)} "
             f"cells of {learned.name}. {how} {grouping_sentence(metrics['grouping'])} Both models "
-            "were scored on the same groups, which neither had learned from. The 95% intervals "
+            f"were scored on the same groups, which {sure} learned from. The 95% intervals "
             f"come from {RESAMPLES:,} resamples of whole groups."
         )

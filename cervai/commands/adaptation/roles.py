@@ -1,16 +1,16 @@
 """Which labelled cells are learned from, and which measure the gain."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
 
 from cervai.commands.trial import Trial
 from cervai.console import say
-from cervai.data.splits import Split, crossings, earlier_roles, hold_out, share_held
+from cervai.data.splits import Split, crossings, hold_out, share_held
 from cervai.data.table import SampleTable
 from cervai.errors import InputError, listing
-from cervai.pipelines.rounds import split_file_of
+from cervai.pipelines.rounds import roles_in_fold, split_file_of
 
 TEST_PARTS = 4
 FEWEST = 5  # Of normal cells and of abnormal ones, to learn from or to measure on.
@@ -49,8 +49,12 @@ def roles_of(trial: Trial, given: Path | None, seed: int) -> Roles:
     own, fold = split_file_of(trial.model.folder)
     continues = trial.known.any() and not given and "role" not in rows
     if continues and share_held(table, own, "test") == 1:
-        say(f"  The test rows of {own} stay fixed.")
         table, tested = _listed(table, own, fold)
+        if are_enough(kinds_of(table)[tested]):
+            say(f"  The test rows of {own} stay fixed.")
+        else:  # Or no number of further labels could ever show a gain.
+            say(f"  The test rows of {own} are too few, so others join them.")
+            tested |= _drawn(replace(trial, table=table), seed)
     elif given:
         table, tested = _listed(table, given, None)
     elif "role" in rows and (tested := rows["role"] == "test").any():
@@ -74,8 +78,8 @@ def roles_of(trial: Trial, given: Path | None, seed: int) -> Roles:
 
 
 def _listed(table: SampleTable, path: Path, fold: int | None) -> tuple[SampleTable, pd.Series]:
-    table, roles = earlier_roles(table, path)
-    return table, roles[roles.columns[0] if fold is None else fold] == "test"
+    table, roles = roles_in_fold(table, path, fold)
+    return table, roles == "test"
 
 
 def _drawn(trial: Trial, seed: int) -> pd.Series:
