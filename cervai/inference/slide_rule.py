@@ -74,7 +74,7 @@ def discounted(p_abnormal: np.ndarray, discount: float) -> np.ndarray:
 
 
 def fit_discount(normal: np.ndarray) -> float:
-    """From the `p_abnormal` of normal cells that the model did not learn from."""
+    """From the `p_abnormal` of normal cells that the networks did not learn from."""
     weights = top_weights(normal)
     trials = np.arange(*DISCOUNTS).tolist()
     enough = (each for each in trials if weights @ discounted(normal, each) <= NORMAL_SCORE)

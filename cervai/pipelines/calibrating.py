@@ -76,7 +76,14 @@ def calibrated(
     answers, abnormal = calibration.answers(evidence), calibration.abnormal
     validation = model.info.validation | validation_of(answers, labels, abnormal)
     info = model.info.model_copy(update={"validation": validation})
-    if model.finder:
-        normal = p_abnormal(answers.probabilities, abnormal)[~abnormal[labels]]
-        info = info.model_copy(update={"discount": fit_discount(normal)})
-    return replace(model, info=info, calibration=calibration)
+    fitted = replace(model, info=info, calibration=calibration)
+    return with_slide_rule(fitted, evidence.take(~abnormal[labels]))
+
+
+def with_slide_rule(model: Model, normal: Evidence) -> Model:
+    """The rule rests on the answers to `normal` cells, so it is fitted whenever those change."""
+    if not model.finder:
+        return model
+    calibration = model.calibration
+    scores = p_abnormal(calibration.scaling.probabilities(normal), calibration.abnormal)
+    return replace(model, info=model.info.model_copy(update={"discount": fit_discount(scores)}))

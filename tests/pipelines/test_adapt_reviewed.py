@@ -1,5 +1,7 @@
 """`cervai adapt`, from a folder that a person reviewed."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,9 +11,11 @@ from cervai.commands.adaptation.learning import evidence_of
 from cervai.commands.adaptation.reviewed import Reviewed
 from cervai.data.demo import draw_field
 from cervai.data.options import DataOptions
+from cervai.errors import InputError
 from cervai.fingerprint import sha256_of
 from cervai.inference.catalogue import Catalogue
 from cervai.inference.decisions import LABELLED, Decisions, content_of
+from cervai.inference.finding import ThresholdFinder
 from tests.helpers import cell, save
 from tests.slides import write_slide
 
@@ -60,6 +64,18 @@ def test_the_cells_kept_apart_measure_the_gain(screening_run, reviewed, tmp_path
     assert len(set(map(sha256_of, finders))) == 1
     again = cervai.screen(run, out.with_name("in") / "slide0", out=tmp_path / "s", quiet=True)
     assert again.table("cells")["review"].isna().mean() > 0.7
+
+
+def test_the_slide_rule_is_fitted_again(screening_run, reviewed, tmp_path):
+    model = cervai.load(screening_run)
+    stale = replace(model, info=model.info.model_copy(update={"discount": 99.0}))
+    assert cervai.adapt(stale, reviewed[0], out=tmp_path, quiet=True).model.info.discount < 20
+
+
+def test_a_model_of_segments_is_not_measured_on_squares(screening_run, reviewed, tmp_path):
+    model = replace(cervai.load(screening_run), finder=ThresholdFinder())
+    with pytest.raises(InputError, match="dataset of marked fields"):
+        cervai.adapt(model, reviewed[0], out=tmp_path, quiet=True)
 
 
 def test_stored_answers_equal_those_from_the_pixels(screening_run, reviewed, tmp_path):

@@ -19,7 +19,7 @@ from cervai.inference.evidence import Evidence
 from cervai.inference.masking import in_batches
 from cervai.inference.model import Masked, Model
 from cervai.inference.refitting import UNKNOWN, Lessons, refitted
-from cervai.pipelines.calibrating import FAMILIAR, calibrated
+from cervai.pipelines.calibrating import FAMILIAR, calibrated, with_slide_rule
 from cervai.pipelines.rounds import split_file_of
 from cervai.pipelines.stages import Segmentation, Stages, TrainVal
 from cervai.reporting.tracking import Tracker
@@ -99,7 +99,8 @@ def refit(
     calibration = refitted(start, lessons, familiar, groups, sensitivity, columns)
     identity = key_of([model.info.identity, calibration.scaling.model_dump(mode="json")])
     info = model.info.model_copy(update={"identity": identity, "validation": {}})
-    return replace(model, info=info, calibration=calibration)
+    adapted = replace(model, info=info, calibration=calibration)
+    return with_slide_rule(adapted, evidence.take(~lessons.sick))
 
 
 def why_no_tuning(trial: Trial, split: Split, cells: int = 0, of_a_class: int = 5) -> str | None:

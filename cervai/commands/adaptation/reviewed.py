@@ -76,6 +76,11 @@ class Reviewed:
     ) -> Trial:
         out, model = self.catalogue.results.out, self.model
         refuse_settings(options, SETTLED, f"does nothing, as {out} is a reviewed folder")
+        if model.finder and not (model.finder.grades_squares or self.catalogue.scheme.whole):
+            raise InputError(
+                f"This model grades the segments that its thresholds cut out, and {out} labels "
+                "points. Adapt it to a dataset of marked fields, or use a learned finder."
+            )
         table: SampleTable = self._table(decided_cells(out))
         rows = table.rows.assign(group=table.rows["image"], **{OWN_LABEL: table.rows["label"]})
         if rows["entry"].nunique() < len(rows):
