@@ -79,6 +79,7 @@ def fill(results: Screened, slide: Path, cells: CellTable) -> None:
         file=name,
         scene=0,
         stamp=[status.st_size, status.st_mtime_ns],
+        content="made up",
         is_slide=True,
         size=[SIDE, SIDE],
         scale=1,

@@ -29,6 +29,7 @@ from cervai.imaging.views import BEYOND_FIELD
 from cervai.inference.explain import can_explain, explained
 from cervai.inference.model import Model, Prediction
 from cervai.inference.samples import Sample, SampleReader
+from cervai.inference.screened import Screened
 from cervai.outputs import staged
 from cervai.reporting.wording import SYNTHETIC_MODEL, review_line
 
@@ -62,6 +63,8 @@ def predict(
     """
     hardware.keep_freed_memory()
     options = data_options(settings, only=set(COLUMN_SETTINGS) - {"label_column"})
+    if (log := Screened(Path(out)).log_path).exists():  # Hidden, so the folder may look empty.
+        raise InputError(f"{log} holds a reviewer's decisions. Give --out a new folder.")
     loaded = opened(model, trust).trained_at(model_microns)
     if explain and loaded.exported:
         raise InputError("An exported model has no gradients for --explain. Use the original.")

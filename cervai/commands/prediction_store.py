@@ -14,6 +14,7 @@ from cervai.data.slide_names import slides_of
 from cervai.evaluation.decision import ABNORMAL_FROM
 from cervai.inference.catalogue import PICTURE_COLUMNS, PREDICT, Catalogue, Entry, predicted_path
 from cervai.inference.cell_table import CellTable
+from cervai.inference.decisions import checksum_of
 from cervai.inference.folder import DESCRIPTION
 from cervai.inference.model import Model
 from cervai.inference.optics import Optics
@@ -35,9 +36,10 @@ class PredictionStore:
 
     def add(self, sample: Sample, embedding: np.ndarray, mask: str) -> None:
         """`mask` is the file of its mask within the results, if it has one."""
-        status = Path(str(sample.source.source)).stat()
-        scale = len(sample.pixels) / sample.shape[0]
-        self.pictures.append((status.st_size, status.st_mtime_ns, *sample.size, scale, mask))
+        path = Path(str(sample.source.source))
+        status, scale = path.stat(), len(sample.pixels) / sample.shape[0]
+        stamp = status.st_size, status.st_mtime_ns
+        self.pictures.append((*stamp, checksum_of(path, *stamp), *sample.size, scale, mask))
         self.embeddings.append(embedding.astype(np.float16))
 
     def write(self, out: Path, table: pd.DataFrame, left_out: list[LeftOut]) -> None:

@@ -35,6 +35,7 @@ _CONTOUR = re.compile(r"_(cyt|nuc)\d*\.dat$", re.IGNORECASE)
 # The headers of the tables that cervai writes.
 _RESULTS = re.compile(
     rb"image,(.*,p_abnormal\b|cells,score,|error\r?\n)|slide,fields,cells,adequacy,"
+    rb"|image,label,.*\bdecided_by,decided_at,model\b"
 )
 
 

@@ -29,6 +29,7 @@ HEADER_WITHIN = 30
 # What Excel saves. Among all encodings, a table's few accents would often be guessed wrong.
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _ACROSS = re.compile(r"(?:^|[\W_]|cent(?:er|re|roid)|pos|coord|^c)x(?:min|[01])?(?:[\W_]|$)")
+MARKING_FLAGS = ("extracted", "sparse")
 ROLES = {
     "train": "train",
     "training": "train",
@@ -263,3 +264,8 @@ def with_places(path: Path, table: pd.DataFrame) -> pd.DataFrame:
             "Multiply them by each image's width and height."
         )
     return table.assign(x=_rounded(points["x"]), y=_rounded(points["y"]))
+
+
+def marking_flags(sheet: pd.DataFrame) -> dict[str, pd.Series]:
+    """Its columns that say how fully a cell's field is marked."""
+    return {name: sheet[name].str.lower() == "true" for name in MARKING_FLAGS if name in sheet}

@@ -71,7 +71,11 @@ def marking_of(table: SampleTable, scale: float) -> Marking:
 
 def has_sparse_marks(table: SampleTable, zoom: float, whose: str = "these fields") -> bool:
     """Looks at the fields that count as fully marked, and says so if they are not."""
-    marking = marking_of(table.fully_marked(), zoom * table.scale)
+    table = table.fully_marked()
+    if "sparse" in table.rows and table.rows["sparse"].any():
+        say(f"  Sparse marks: the table's sparse column says so of {whose}.")
+        return True
+    marking = marking_of(table, zoom * table.scale)
     if marking.sparse:
         say(f"  Sparse marks: on {marking.marked} of {marking.nuclei} plain nuclei in {whose}.")
     return marking.sparse

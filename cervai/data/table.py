@@ -26,6 +26,7 @@ class SampleTable:
     """`rows` has `image`, `label` and `group`, and perhaps `mask`, `x`, `y` and `role`.
 
     A cell's `side` replaces `crop`, and `extracted` says that its field is not fully marked.
+    So does `sparse`, but a finder still learns from that field.
 
     A manifest's further columns follow, as `extra:<name>`. Paths are relative to `root`.
     `abnormal` is None until known, and empty where the classes say

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import safetensors
 
 from cervai.errors import InputError
 from cervai.files import read_json, write_text
@@ -18,7 +19,7 @@ from cervai.inference.screened import Screened
 FORMAT = 1
 SCREEN, PREDICT = "screen", "predict"
 # What the one table of `predict` says of each row's file, in place of a record for each image.
-PICTURE_COLUMNS = ["bytes", "changed", "width", "height", "scale", "mask"]
+PICTURE_COLUMNS = ["bytes", "changed", "content", "width", "height", "scale", "mask"]
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class Picture:
     path: Path
     scene: int
     stamp: list[int]
+    content: str
     size: list[int]
     scale: float
     microns: float | None
@@ -140,6 +142,7 @@ class Catalogue:
                 self.results.source(each),
                 each.scene,
                 each.stamp,
+                each.content,
                 each.size,
                 each.scale,
                 each.microns,
@@ -163,6 +166,14 @@ class Catalogue:
                 cells = predicted.take(np.concatenate([self._places[n] for n in entry.images]))
                 rows = cells.rows.drop(columns=PICTURE_COLUMNS)
                 yield Found(entry, self.pictures(entry.images), CellTable(rows, cells.embeddings))
+
+    def places(self, image: str) -> pd.DataFrame:
+        """Of its cells, without the rest, which for a whole slide is hundreds of megabytes."""
+        if self.scheme.command == PREDICT:
+            return self._predicted.rows.iloc[self._places[image]][["image", "x", "y"]]
+        with safetensors.safe_open(self.results.table_path(image, "cells"), "numpy") as file:
+            places = {axis: file.get_tensor(f"{axis} values") for axis in "xy"}
+        return pd.DataFrame({"image": image} | places)
 
     def _screened(self, entry: Entry, names: Iterable[str], embeddings: bool) -> CellTable:
         parts = []
@@ -193,6 +204,7 @@ class Catalogue:
                 Path(origin.images) / row["image"],
                 scene=0,
                 stamp=[row["bytes"], row["changed"]],
+                content=row["content"],
                 size=[row["width"], row["height"]],
                 scale=row["scale"],
                 microns=origin.microns,

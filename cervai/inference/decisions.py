@@ -23,6 +23,7 @@ from cervai.inference.screened import Screened, now
 
 FORMAT = 1
 LABELLED, NOT_A_CELL, UNSURE, CLEARED = "labelled", "not a cell", "unsure", "cleared"
+ABNORMAL = "abnormal"  # The grade, where the model has none of its own.
 BLOCK, BLOCKS = 2**20, 32  # So much of a large file tells it from another.
 
 Point = tuple[int, int]
@@ -32,17 +33,17 @@ Point = tuple[int, int]
 class Decision:
     """About one place of an image, whose file had this `stamp` and `content` at the time.
 
-    `label` is empty unless the `answer` is `LABELLED`. `action` names its line of the log.
+    `label` is empty unless the `answer` is `LABELLED`. `action` names its `line` of the log.
     """
 
     answer: str
     label: str
     kept_apart: bool
-    added: bool
     who: str
     when: str
     model: str
     action: str
+    line: int
     stamp: list[int]
     content: str
 
@@ -58,15 +59,17 @@ class SignOff:
     when: str
     model: str
     action: str
+    line: int
 
 
 def content_of(picture: Picture) -> str:
-    """A checksum that outlasts copying the file, but not scanning the slide again."""
-    return _checksum(picture.path, *picture.stamp)
+    """The checksum of its file as it is now."""
+    return checksum_of(picture.path, picture.stamp[0], picture.path.stat().st_mtime_ns)
 
 
 @lru_cache(maxsize=4096)
-def _checksum(path: Path, size: int, _changed: int) -> str:
+def checksum_of(path: Path, size: int, _changed: int) -> str:
+    """It outlasts copying the file, but not scanning the slide again."""
     digest = hashlib.sha256(str(size).encode())
     with path.open("rb") as file:
         length = file.seek(0, os.SEEK_END)
@@ -77,12 +80,7 @@ def _checksum(path: Path, size: int, _changed: int) -> str:
 
 
 def _shows_the_same(decision: Decision, picture: Picture) -> bool:
-    if decision.stamp == picture.stamp:
-        return True
-    try:
-        return decision.content == content_of(picture)
-    except OSError:
-        return False
+    return decision.stamp == picture.stamp or decision.content == picture.content
 
 
 class Decisions:
@@ -92,7 +90,7 @@ class Decisions:
     """
 
     def __init__(self, results: Screened) -> None:
-        self.results, self.path = results, results.store / "decisions.jsonl"
+        self.results, self.path = results, results.log_path
         self._forget()
         self.refresh()
 
@@ -168,6 +166,16 @@ class Decisions:
         latest = self._last(self._sign_offs.get(entry.name, []))
         return latest if latest and latest.grade else None
 
+    def is_signed(self, entry: Entry, catalogue: Catalogue) -> bool:
+        """A sign-off lapses if the slide changes, and a negative if a cell proves abnormal."""
+        signed, scheme = self.sign_off(entry), catalogue.scheme
+        if signed is None or signed.version != entry.version:
+            return False
+        if signed.grade in (ABNORMAL, *scheme.abnormal_grades):
+            return True
+        cells = (cell for image in entry.images for cell in self._latest(image).values())
+        return not any(cell.line > signed.line and cell.label in scheme.abnormal for cell in cells)
+
     @property
     def has_sign_offs(self) -> bool:
         """Even if all were withdrawn."""
@@ -194,9 +202,9 @@ class Decisions:
 
     def _apply(self, record: Mapping[str, Any]) -> None:
         author = {name: record[name] for name in ("who", "when", "model", "action")}
+        author["line"] = self.revision
         for cell in record.get("cells", ()):
             said = {name: cell[name] for name in ("answer", "label", "kept_apart")}
-            said["added"] = cell.get("added", False)
             decision = Decision(**said, **author, **record["images"][cell["image"]])
             self._cells[cell["image"]][cell["x"], cell["y"]].append(decision)
         if signed := record.get("sign_off"):

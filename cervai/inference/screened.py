@@ -39,6 +39,7 @@ class Origin:
 class ImageRecord:
     """One scene of the `file`, whose `stamp` is its bytes and its time of change in nanoseconds.
 
+    `content` is a checksum of it.
     `scale` brought it to the model's pixels. `blur` has a value for each window that was judged.
     `summary` is its part of `images.csv`, and `geojson_sha256` is of the file as it was written.
     `stain` is the share of it that is not empty glass, and None if it is black.
@@ -48,6 +49,7 @@ class ImageRecord:
     file: str
     scene: int
     stamp: list[int]
+    content: str
     is_slide: bool
     size: list[int]
     scale: float
@@ -69,7 +71,7 @@ class SlideRecord:
 
     `files` has each one's stamp, and `whole` names those that are slide files. `row` is for
     `slides.csv`, and `images` for `images.csv`. `unusual` counts cells that may show a shift.
-    A slide of which nothing could be screened has only `errors`.
+    A slide of which nothing could be screened has only `errors`. `content` stands for the pixels.
     """
 
     name: str
@@ -82,6 +84,7 @@ class SlideRecord:
     row: dict[str, Any] = field(default_factory=dict)
     urgency: int = 0
     unusual: int = 0
+    content: str = ""
 
 
 def now() -> str:
@@ -105,6 +108,10 @@ class Screened:
     @property
     def origin_path(self) -> Path:
         return self.store / "screening.json"
+
+    @property
+    def log_path(self) -> Path:
+        return self.store / "decisions.jsonl"
 
     def image_path(self, name: str) -> Path:
         return self.store / "images" / f"{key_of(name)}.json"

@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field, StringConstraints
 
 from cervai.errors import InputError, require_one_of
 from cervai.inference.catalogue import Picture
-from cervai.inference.decisions import CLEARED, LABELLED, Point, content_of
+from cervai.inference.decisions import CLEARED, LABELLED, Point
 from cervai.review.cells import cell_id
 from cervai.review.desk import CHANGED, Desk
 from cervai.review.pictures import require_unchanged
@@ -112,7 +112,7 @@ def _line(
 def _seen(picture: Picture) -> dict[str, Any]:
     """Nobody can have judged a cell whose picture cannot be shown."""
     require_unchanged(picture)
-    return {"stamp": picture.stamp, "content": content_of(picture)}
+    return {"stamp": picture.stamp, "content": picture.content}
 
 
 def sign(desk: Desk, action: SignAction) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from functools import lru_cache
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -109,12 +110,13 @@ class SlideView:
         places = self._of_image.get(picture.name, np.empty(0, int))
         points = self._places[places]
         places = places[((points >= (left, top)) & (points <= (right, bottom))).all(axis=1)]
-        decided = self._decisions.of(picture)
-        added = [
+        decided = [
             (picture.name, x, y)
-            for (x, y), each in decided.items()
-            if each.added and left <= x <= right and top <= y <= bottom
+            for x, y in self._decisions.of(picture)
+            if left <= x <= right and top <= y <= bottom
         ]
+        # Among them are any that the model found only before the image was screened again.
+        added = list(compress(decided, places_among(self.rows, decided) < 0))
         rows = [*self._records(places[:MOST_OUTLINED]), *self._rows_at(added[:MOST_OUTLINED])]
         out = self._catalogue.results.out
         cells = [self._values(row) | {"shapes": _shapes(row, picture, out)} for row in rows]

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from cervai.errors import InputError
 from cervai.inference.catalogue import Catalogue, Entry, Picture, catalogue_path
-from cervai.inference.decisions import Decisions, Point
+from cervai.inference.decisions import ABNORMAL, Decisions, Point
 from cervai.inference.screened import Screened
 from cervai.review.cells import SlideView, decision_values, picture_id
 from cervai.store import key_of
@@ -62,7 +62,7 @@ class Desk:
     @property
     def grades(self) -> list[str]:
         """That a slide can be signed off with."""
-        own = self.catalogue.scheme.grades or ["normal", "abnormal"]
+        own = self.catalogue.scheme.grades or ["normal", ABNORMAL]
         return list(dict.fromkeys([*own, "inadequate"]))
 
     def about(self) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from cervai.imaging.formats.names import DICOM_SUFFIXES
 from cervai.imaging.slides import Scan, open_scan
 from cervai.imaging.views import BEYOND_FIELD, filled_outside
 from cervai.inference.catalogue import Picture, Scheme
+from cervai.inference.decisions import content_of
 from cervai.review.cells import picture_id
 
 TILE = 512
@@ -27,14 +28,17 @@ _OF_SEVERAL_FILES = (".mrxs", ".vms", ".vmu", *DICOM_SUFFIXES)
 
 
 def require_unchanged(picture: Picture) -> None:
-    """Old outlines on new pixels would mislead. A copy has another time, but the same length."""
+    """Old outlines on new pixels would mislead. A copy has another time, but the same content."""
     try:
-        length = picture.path.stat().st_size
+        status = picture.path.stat()
     except FileNotFoundError:
         raise InputError(
             f"{picture.path} is gone. Put it back, or start cervai review with --images."
         ) from None
-    if length != picture.stamp[0] and not picture.path.name.lower().endswith(_OF_SEVERAL_FILES):
+    if [status.st_size, status.st_mtime_ns] == picture.stamp:
+        return
+    alone = not picture.path.name.lower().endswith(_OF_SEVERAL_FILES)
+    if (alone and status.st_size != picture.stamp[0]) or content_of(picture) != picture.content:
         raise InputError(f"{picture.path} has changed since the model saw it. Screen it again.")
 
 

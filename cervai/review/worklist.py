@@ -20,8 +20,7 @@ Record = dict[str, Any]
 
 
 def _is_signed(desk: Desk, entry: Entry) -> bool:
-    signed = desk.decisions.sign_off(entry)
-    return signed is not None and signed.version == entry.version
+    return desk.decisions.is_signed(entry, desk.catalogue)
 
 
 def worklist(desk: Desk, show: str, search: str, offset: int) -> Record:
@@ -56,7 +55,7 @@ def _row(desk: Desk, entry: Entry) -> Record:
         "id": key_of(entry.name),
         "name": entry.name,
         "version": entry.version,
-        "signed": signed and asdict(signed) | {"holds": signed.version == entry.version},
+        "signed": signed and asdict(signed) | {"holds": _is_signed(desk, entry)},
         "decided": len(decided),
         "labels": Counter(cell.label for cell in decided if cell.label),
         "strip": strip.read_text(encoding="utf-8").split() if strip.exists() else [],

@@ -10,7 +10,8 @@ from tests.helpers import pipeline, save, table
 
 CLASSES = ["NILM", "LSIL", "HSIL"]
 HOSTILE = "<img src=x onerror=alert(1)>"
-expect.set_options(timeout=30_000)
+PATIENCE = 120_000  # Milliseconds. Only a failing test waits so long.
+expect.set_options(timeout=PATIENCE)
 
 
 def press(page, *keys):
@@ -34,7 +35,7 @@ def review_a_slide(page):
     expect(page.locator(".leaflet-tile-loaded").first).to_be_visible()
     expect(page.locator(".scale")).to_contain_text("px")
     press(page, "x", "u", "Shift+ArrowRight")
-    page.wait_for_function("() => [...document.images].every((each) => each.complete)")
+    page.locator(".cell img").evaluate_all("(all) => Promise.all(all.map((e) => e.decode()))")
     press(page, "2")
     expect(captions).to_contain_text(["Not a cell", "Unsure", "✓ LSIL", "✓ LSIL"])
     press(page, "z", "Enter")
@@ -45,7 +46,9 @@ def review_a_slide(page):
     page.locator(".map").click()
     press(page, "ArrowRight", "n")  # Leaving it without a class adds nothing.
     page.locator(".map").click(position={"x": 330, "y": 200})
+    expect(page.locator(".hint")).to_contain_text("Now give it a class")
     press(page, "1", "s", "3")
+    expect(page.locator("dialog[open] button.primary")).to_be_enabled()
     expect(page.locator("dialog[open]")).to_contain_text("4 cells decided")
     press(page, "Enter")
     expect(page.locator(".title .signed")).to_contain_text("HSIL")
@@ -75,15 +78,19 @@ def answer_the_queue(page, truth):
 def test_from_the_worklist_to_an_adapted_model(browser, screening_run, tmp_path):
     truth = draw_slides(tmp_path / "in")
     out = cervai.screen(screening_run, tmp_path / "in", out=tmp_path / "out", settle=0).path
+    browser.set_default_timeout(PATIENCE)
     page, second = browser.new_page(), browser.new_page()
 
     with serving(out) as (address, server):
         second.goto(address)
         page.goto(address)
+        expect(page.get_by_role("heading", name="Worklist")).to_be_visible()  # The name is set.
         page.get_by_label("Reviewer").fill("Ann")
         review_a_slide(page)
         expect(second.get_by_role("button", name="Signed off 1")).to_be_visible()
         second.close()
+        page.reload()  # Or a recount that is still due could meet the kill, and clear the screen.
+        expect(page.locator(".cell.labelled")).to_have_count(1)
         server.kill()
         server.wait()
         page.locator(".cell").last.click()
@@ -100,7 +107,7 @@ def test_from_the_worklist_to_an_adapted_model(browser, screening_run, tmp_path)
         page.get_by_role("link", name="Adapt", exact=True).click()
         page.get_by_role("button", name="Adapt the model").click()
         expect(page.locator("progress")).to_be_visible()
-        expect(page.locator(".result, .note")).to_be_visible(timeout=300_000)
+        expect(page.locator(".result, .note")).to_be_visible(timeout=5 * PATIENCE)
         shown = page.locator("main").inner_text()
 
     run = cervai.Run(tmp_path / "out-adapted/1")

@@ -12,14 +12,16 @@ import pytest
 
 from cervai.commands.review import relocate
 from cervai.data.annotations.qupath import read_marks
+from cervai.data.options import DataOptions
 from cervai.data.readers import read_table
+from cervai.data.sparse_marks import taken_as_sparse
 from cervai.data.survey import survey
 from cervai.errors import InputError
 from cervai.inference.catalogue import Catalogue
 from cervai.inference.decisions import decided_cells
 from tests.helpers import save, table
 from tests.review.conftest import Page
-from tests.screen.fakes import dots
+from tests.screen.fakes import dots, find_dots
 from tests.slides import write_slide
 
 
@@ -164,6 +166,64 @@ def test_decisions_do_not_pass_to_another_scan_of_that_name(page, screen, tmp_pa
     assert marks_in(page.out / "slide2/a.png.geojson") == []
 
 
+def test_another_scan_of_the_same_length_is_told_apart(screen, tmp_path):
+    """Uncompressed files from one camera all have one length."""
+    save(path := tmp_path / "in/slide1/a.bmp", dots(normal=11, high=1))
+    page = Page(screen(quiet=True).path)
+    page.decide((cells := page.cells("slide1"))[:1], "NILM")
+    page.sign("slide1", "NILM")
+    save(path, dots(normal=2, high=10))
+    assert "has changed" in page.decide(cells, "NILM", expect=409)
+    assert page.client.get(f"/token/pictures/{cells[0]['id']}").status_code == 409
+    screen(quiet=True)
+    assert not any(page.shown("slide1")) and not page.slide("slide1")["signed"]["holds"]
+
+
+def test_decisions_outlast_a_copy_that_is_then_archived(page, screen, tmp_path):
+    page.decide(page.cells("slide1")[:1], "LSIL")
+    os.utime(tmp_path / "in/slide1/a.png", (2, 2))
+    screen(quiet=True)
+    shutil.move(tmp_path / "in/slide1", tmp_path / "archive")
+    assert decided_cells(page.out).rows["label"].tolist() == ["LSIL"]
+
+
+def test_a_negative_lapses_when_a_cell_is_later_found_abnormal(page):
+    cells = page.cells("slide2")
+    page.sign("slide1", "LSIL")
+    page.decide(page.cells("slide1")[:1], "HSIL")
+    page.sign("slide2", "NILM")
+    page.decide(cells[:1], "NILM")
+    assert page.get("worklist")["open"] == 0
+
+    found = page.decide(cells[1:2], "HSIL", who="Bo")
+    page.write()
+    assert page.get("worklist")["open"] == 1 and not page.slide("slide2")["signed"]["holds"]
+    assert table(page.out / "slides.csv")["signed_grade"].fillna("").tolist() == ["LSIL", ""]
+    assert "Signed off as NILM" not in (page.out / "report.html").read_text()
+
+    page.post("undo", undoes=found)
+    assert page.get("worklist")["open"] == 0
+    page.decide(cells[1:2], "HSIL")
+    page.sign("slide2", "NILM")  # In spite of it.
+    assert page.get("worklist")["open"] == 0
+
+
+def test_decisions_stay_in_view_when_cells_are_found_in_other_places(page, screen, tmp_path):
+    def shifted(*given):
+        cells = find_dots(*given)
+        cells.rows["x"] += 20
+        return cells
+
+    page.decide(page.cells("slide2"), "confirmed")
+    os.utime(tmp_path / "in/slide2/a.png", (1, 1))
+    with patch("cervai.commands.screening.images.screen_scan", shifted):
+        screen(quiet=True)
+    picture = page.cells("slide2")[0]["picture"]
+    shown = page.get(f"pictures/{picture}/cells", right=240, bottom=240)["cells"]
+    assert sorted(bool(cell["decision"]) for cell in shown) == [False] * 12 + [True] * 12
+    assert table(page.out / "labels.csv")["sparse"].tolist() == [True] * 12
+
+
 def test_a_geojson_that_was_corrected_elsewhere_is_left_alone(page):
     (own := page.out / "slide1/a.png.geojson").write_text("[]")
     page.decide(page.cells("slide1")[:1], "LSIL")
@@ -189,13 +249,23 @@ def test_cells_of_a_slide_file_are_cut_out_at_the_models_scale(screen, tmp_path)
 def test_a_finder_never_takes_undecided_cells_for_background(page, screen, tmp_path):
     save(tmp_path / "in/slide3/a.png", dots(normal=5))
     screen(quiet=True)
-    page.decide(page.cells("slide1")[:1], "confirmed")
+    page.decide(page.cells("slide1")[:-1], "confirmed")
     page.write()
-    assert table(page.out / "labels.csv")[["sparse", "extracted"]].values.tolist() == [[1, 0]]
+    read = read_table(page.out / "labels.csv")
+    assert read.marked and taken_as_sparse("auto", read, 1)
     for name in ("slide2", "slide3"):
         page.decide(page.cells(name), "confirmed")
     page.write()
-    assert len(read_table(page.out / "labels.csv").fully_marked().rows) == 17
+    read = read_table(page.out / "labels.csv")
+    assert len(read.fully_marked().rows) == 17 and not taken_as_sparse("auto", read, 1)
+
+
+def test_the_folder_serves_as_marks_without_its_labels_being_left_out(page, tmp_path):
+    for name in ("slide1", "slide2"):
+        page.decide(page.cells(name), "confirmed")
+    page.write()
+    read = read_table(tmp_path / "in", DataOptions(marks=page.out))
+    assert len(read.rows) == 26 and not read.left_out
 
 
 def test_moved_images_are_named_and_can_be_found_again(page, tmp_path):

@@ -9,7 +9,9 @@ from PIL import Image
 
 import cervai
 from cervai.data.readers import read_table
+from cervai.errors import InputError
 from cervai.inference.decisions import decided_cells
+from cervai.outputs import remove
 from tests.helpers import RELEASED, save, save_cells
 from tests.helpers import cervai as command
 from tests.review.conftest import Page
@@ -94,6 +96,11 @@ def test_predicted_crops_are_reviewed_alike(tmp_path):
     rows = read_table(page.out / "labels.csv").rows
     assert "x" not in rows and rows["image"].tolist() == [str(tmp_path / "in" / cell["image"])]
     assert np.isfinite(decided_cells(page.out).embeddings).all()
+
+    for shown in page.out.glob("[!.]*"):
+        remove(shown)
+    with pytest.raises(InputError, match="decisions"):
+        cervai.predict(RELEASED[-1], tmp_path / "in", out=page.out, quiet=True)
 
 
 def test_the_command_says_why_it_cannot_start(page, tmp_path, refused):

@@ -47,9 +47,9 @@ def _rows(
     catalogue: Catalogue, picture: Picture, cells: dict[Point, Decision]
 ) -> list[dict[str, Any]]:
     labelled = {point: cells[point] for point in sorted(cells) if cells[point].label}
-    settled = sum(not each.added and each.answer != UNSURE for each in cells.values())
     if catalogue.scheme.whole or not (picture.is_slide or picture.scene or picture.scale != 1):
-        own = {"image": str(picture.path), "cut_from": "", "finished": settled >= picture.cells}
+        finished = _is_finished(catalogue, picture, cells)
+        own = {"image": str(picture.path), "cut_from": "", "finished": finished}
         places = {(x, y): own | {"x": x, "y": y} for x, y in labelled}
     else:
         places = _cut(catalogue, picture, labelled)
@@ -60,6 +60,17 @@ def _rows(
         for point, place in places.items()
         for cell in [labelled[point]]
     ]
+
+
+def _is_finished(catalogue: Catalogue, picture: Picture, cells: dict[Point, Decision]) -> bool:
+    """Whether all that the model found are settled. Screening again may have found others."""
+    settled = {point for point, each in cells.items() if each.answer != UNSURE}
+    if len(settled) < picture.cells:
+        return False
+    if catalogue.scheme.whole:
+        return True
+    found = catalogue.places(picture.name)
+    return settled.issuperset(zip(found["x"], found["y"], strict=True))
 
 
 def _cut(

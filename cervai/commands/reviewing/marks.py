@@ -9,8 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
-import safetensors
 
 from cervai.data.annotations.detections import SUFFIX
 from cervai.files import flush_to_disk, read_json, replacing, write_json
@@ -99,7 +97,7 @@ def _lines(
     catalogue: Catalogue, picture: Picture, original: Path, cells: dict[Point, Decision]
 ) -> Iterator[bytes]:
     """The original has a line for each row of the image's table, after its first."""
-    found, colours = _places(catalogue.results, picture.name), catalogue.scheme.colours
+    found, colours = catalogue.places(picture.name), catalogue.scheme.colours
     keys = [(picture.name, *point) for point in cells]
     places = places_among(found, keys).tolist()
     by_row = dict(zip(places, cells.values(), strict=True))
@@ -116,12 +114,6 @@ def _lines(
         stored = orientation_of(picture.path).to_stored(np.array(added, float)).tolist()
         for point, place in zip(added, stored, strict=True):
             yield _decided(_point(place), cells[point], colours)
-
-
-def _places(results: Screened, image: str) -> pd.DataFrame:
-    """Without the rest of its table, which for a whole slide is hundreds of megabytes."""
-    with safetensors.safe_open(results.table_path(image, "cells"), "numpy") as file:
-        return pd.DataFrame({"image": image} | {a: file.get_tensor(f"{a} values") for a in "xy"})
 
 
 def _point(place: list[float]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from cervai.commands.screening.tables import Table
 from cervai.files import csv_text, write_text
-from cervai.inference.catalogue import Catalogue, Entry
+from cervai.inference.catalogue import Catalogue
 from cervai.inference.decisions import Decisions, SignOff
 
 COLUMNS = ["signed_grade", "signed_by", "signed_at", "signed_note"]
@@ -16,24 +16,25 @@ _PLACE = re.compile(r"(<!--signed (\S+?)-->).*?(<!--/signed-->)", re.DOTALL)
 
 def write_sign_offs(catalogue: Catalogue, decisions: Decisions) -> None:
     results = catalogue.results
-    signed = [(entry, decisions.sign_off(entry)) for entry in catalogue.entries]
+    signed = [(decisions.sign_off(e), decisions.is_signed(e, catalogue)) for e in catalogue.entries]
     table = pd.DataFrame([{"slide": entry.name} | entry.row for entry in catalogue.entries])
     own = pd.DataFrame([_values(*each) for each in signed], columns=COLUMNS)
     if len(table):
         text = csv_text(pd.concat([table, own], axis=1))
         Table(results.out / "slides.csv", results.store).write(text)
     if (report := results.out / "report.html").exists():
-        lines = {entry.row.get("page"): _line(entry, each) for entry, each in signed if each}
+        pages = zip((entry.row.get("page") for entry in catalogue.entries), signed, strict=True)
+        lines = {page: _line(each, holds) for page, (each, holds) in pages if each}
         before = report.read_text(encoding="utf-8")
         after = _PLACE.sub(lambda place: place[1] + lines.get(place[2], "") + place[3], before)
         if after != before:
             write_text(report, after)
 
 
-def _values(entry: Entry, signed: SignOff | None) -> list[str]:
+def _values(signed: SignOff | None, holds: bool) -> list[str]:
     if signed is None:
         return [""] * len(COLUMNS)
-    if signed.version != entry.version:
+    if not holds:
         return ["", "", "", _outdated(signed)]
     return [signed.grade, signed.who, signed.when, signed.note]
 
@@ -42,8 +43,8 @@ def _outdated(signed: SignOff) -> str:
     return f"it has changed since {signed.who} signed it off as {signed.grade}"
 
 
-def _line(entry: Entry, signed: SignOff) -> str:
-    if signed.version != entry.version:
+def _line(signed: SignOff, holds: bool) -> str:
+    if not holds:
         return f"<br><small>{html.escape(_outdated(signed))}</small>"
     text = f"✓ Signed off as {signed.grade} by {signed.who} on {signed.when[:10]}"
     return f"<br><strong>{html.escape(text)}</strong>"

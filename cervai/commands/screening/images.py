@@ -19,6 +19,7 @@ from cervai.imaging import glass
 from cervai.imaging.sharpness import blur_of
 from cervai.imaging.slides import Scan, open_scan
 from cervai.inference.abstention import GUESSED
+from cervai.inference.decisions import checksum_of
 from cervai.inference.image_status import fewest_cells, summary_of
 from cervai.inference.screened import ImageRecord, now, write_record
 from cervai.inference.screening import screen_scan
@@ -98,6 +99,7 @@ def _stored(job: Job, image: Image, scan: Scan, scale: Scale) -> Held:
         tiles = model.slide_grader.tiles(scan, scale.factor)
     blur = blur_of(scan, scale.factor, scale.microns)
     stain = glass.stained_share(scan.preview(glass.SIDE))
+    content = checksum_of(job.root / image.file, *image.stamp)
     if _has_changed(job, image):
         raise _ChangedError
     for kind, table in (("cells", cells), ("tiles", tiles)):
@@ -115,6 +117,7 @@ def _stored(job: Job, image: Image, scan: Scan, scale: Scale) -> Held:
         file=image.file,
         scene=image.scene,
         stamp=image.stamp,
+        content=content,
         is_slide=scan.is_slide,
         size=list(map(int, scan.size)),
         scale=scale.factor,

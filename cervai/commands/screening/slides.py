@@ -24,6 +24,7 @@ from cervai.inference.slide_rule import CellGrade, grade_by_cells
 from cervai.inference.verdict import REVIEW, verdict_of
 from cervai.reporting.slide_page import page_name, write_slide_page
 from cervai.reporting.slide_pictures import Findings, draw_slide
+from cervai.store import key_of
 
 FIRST_COLUMNS = ("slide", "fields", "cells", "adequacy", "prediction", "p_abnormal")
 LATER_COLUMNS = ("status", "reason", "blurred", "notes", "evidence", "page")
@@ -93,6 +94,7 @@ def _graded(job: Job, slide: Slide, held: list[Held], errors: list[list[str]]) -
     row, urgency = _slide_row(job, record, findings, grade)
     rows, date = [_image_row(job, each) for each in images], max(each.date for each in images)
     record = replace(record, date=date, images=rows, row=row, urgency=urgency, unusual=unusual)
+    record = replace(record, content=key_of([each.content for each in images]))
     pictures = draw_slide(job.root, model, findings)
     write_slide_page(job.results.out, model, record, pictures)
     write_text(job.results.slide_path(slide.name, "strip"), "\n".join(pictures.strip))

@@ -16,6 +16,7 @@ from cervai.commands.screening.tables import Table
 from cervai.data.left_out import ERRORS, LeftOut, write_errors
 from cervai.data.slide_names import namesakes_of
 from cervai.errors import some_of
+from cervai.evaluation.decision import ABNORMAL_FROM
 from cervai.files import csv_text, read_json, remove_scratch, write_text
 from cervai.inference.catalogue import SCREEN, Catalogue, Entry
 from cervai.inference.decisions import Decisions
@@ -205,7 +206,9 @@ def _entry(plan: Plan, slide: SlideRecord) -> Entry:
     found = [(image["cells"], round(image.get("score") or 0, 2)) for image in slide.images]
     outdated = plan.stamps.get(slide.name, slide.files) != slide.files
     names = [image["image"] for image in slide.images]
-    return Entry(slide.name, key_of([sizes, found, outdated]), names, slide.row)
+    abnormal = (slide.row["p_abnormal"] or 0) >= ABNORMAL_FROM  # Clinical values can make it so.
+    version = key_of([sizes, slide.content, found, abnormal, outdated])
+    return Entry(slide.name, version, names, slide.row)
 
 
 def _strip(job: Job, slide: SlideRecord) -> list[str]:

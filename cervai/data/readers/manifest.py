@@ -23,8 +23,8 @@ def read_file(path: Path, options: DataOptions) -> SampleTable:
     sheet = sheets.read_samples(path, options, REQUIRED)
     refuse_predictions(path, sheet, options)
     rows = sheet.filter(["image", "label", "mask", "x", "y"])
-    if "extracted" in sheet and "x" in rows:
-        rows["extracted"] = sheet["extracted"].str.lower() == "true"
+    if "x" in rows:
+        rows = rows.assign(**sheets.marking_flags(sheet))
     if options.given_split == "keep":
         for name in sheet.columns.intersection(["role", "split"]):
             rows["role"] = sheets.roles(path, sheet[name])

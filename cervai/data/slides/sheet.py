@@ -62,9 +62,8 @@ def read_diagnoses(path: Path, options: DataOptions) -> tuple[pd.DataFrame, pd.D
     refuse_predictions(path, sheet, options)
     cells = None
     if "x" in sheet:
-        cells = sheet[["image", "label", "x", "y"]].drop_duplicates(["image", "x", "y"])
-        if "extracted" in sheet:
-            cells["extracted"] = sheet["extracted"].str.lower() == "true"
+        cells = sheet[["image", "label", "x", "y"]].assign(**sheets.marking_flags(sheet))
+        cells = cells.drop_duplicates(["image", "x", "y"])
         diagnosis = next((name for name in DIAGNOSES if name in sheet), "")
         sheets.require_filled(path, sheet, [diagnosis] if diagnosis else [])
         sheet = sheet.drop(columns=["label", "x", "y"]).rename(columns={diagnosis: "label"})
@@ -72,7 +71,8 @@ def read_diagnoses(path: Path, options: DataOptions) -> tuple[pd.DataFrame, pd.D
     if options.given_split == "keep":
         for name in sheet.columns.intersection(["role", "split"]):
             rows["role"] = sheets.roles(path, sheet[name])
-    extras = sheet.drop(columns=[*rows, "role", "split", "mask", "extracted"], errors="ignore")
+    known = [*rows, "role", "split", "mask", *sheets.MARKING_FLAGS]
+    extras = sheet.drop(columns=known, errors="ignore")
     require_ids(path, extras, options)
     rows = _with_slides(path, rows, extras, options).join(extras.add_prefix(EXTRA))
     _refuse_contradictions(path, rows, kinds_of(extras, options))
