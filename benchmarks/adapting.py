@@ -20,6 +20,7 @@ from sklearn.model_selection import GroupShuffleSplit
 import cervai
 from cervai import hardware
 from cervai.commands.adaptation.learning import evidence_of, measurement_columns
+from cervai.commands.adaptation.roles import are_enough
 from cervai.commands.trial import open_trial
 from cervai.console import quietly
 from cervai.data.options import DataOptions
@@ -53,6 +54,8 @@ class Laboratory:
 
     def adapted(self, rows: np.ndarray) -> Scaling:
         """As `cervai adapt` does, from labels that say only normal or abnormal."""
+        if not are_enough(pd.Series(self.sick[rows])):  # It refuses, and the original stays.
+            return self.scaling
         unknown, fresh = np.full(len(rows), UNKNOWN), np.ones(len(rows), bool)
         parts = self.evidence.take(rows), unknown, self.sick[rows], self.groups[rows], fresh
         return corrected(self.scaling, self.abnormal, Lessons(*parts), 0.95, self.columns)
@@ -106,13 +109,18 @@ def at_random(lab: Laboratory, pool: np.ndarray, seed: int) -> Iterator[np.ndarr
 def measured(weights: np.ndarray, sick: np.ndarray, scores: np.ndarray) -> dict[str, np.ndarray]:
     called = scores >= ABNORMAL_FROM
     caught, passed = (ratio(weights @ (s & (called == sick)), weights @ s) for s in (sick, ~sick))
-    return {"auroc": auroc(weights, sick, scores), "balanced_accuracy": (caught + passed) / 2}
+    recalls = {"recall:abnormal": caught, "recall:normal": passed}
+    return {
+        "auroc": auroc(weights, sick, scores),
+        "balanced_accuracy": (caught + passed) / 2,
+    } | recalls
 
 
-def trials(lab: Laboratory, draws: int, develop: bool) -> Iterator[dict[str, object]]:
-    whole_pool, scored = parted(lab, np.arange(len(lab.sick)), SCORED_SHARE, 0)
+def trials(lab: Laboratory, draws: int, develop: bool, redraw: bool) -> Iterator[dict[str, object]]:
     for seed in range(draws):
-        pool, scored = parted(lab, whole_pool, 1 / 3, seed) if develop else (whole_pool, scored)
+        pool, scored = parted(lab, np.arange(len(lab.sick)), SCORED_SHARE, seed if redraw else 0)
+        if develop:
+            pool, scored = parted(lab, pool, 1 / 3, seed)
         models = {("none", 0): lab.scaling}
         for way, choose in (("queue", by_queue), ("random", at_random)):
             for count, rows in zip(COUNTS, choose(lab, pool, seed), strict=True):
@@ -145,16 +153,19 @@ def main() -> None:
     parser.add_argument("--on", type=Path, nargs=2, action="append", required=True)
     parser.add_argument("--cache", type=Path, required=True, help="a folder for the embeddings")
     parser.add_argument("--draws", type=int, default=5)
-    parser.add_argument("--develop", action="store_true")
+    ways = parser.add_mutually_exclusive_group()
+    ways.add_argument("--develop", action="store_true")
+    ways.add_argument("--redraw", action="store_true", help="score other groups in each draw")
     given = parser.parse_args()
     hardware.keep_freed_memory()
     labs = [embedded(run, data, given.cache) for run, data in given.on]
-    rows = pd.DataFrame(row for lab in labs for row in trials(lab, given.draws, given.develop))
+    design = given.draws, given.develop, given.redraw
+    rows = pd.DataFrame(row for lab in labs for row in trials(lab, *design))
     for name in ("auroc", "balanced_accuracy", "flagged_sensitivity", "flagged_specificity"):
         table = rows.pivot_table(name, ["way", "labels"], "set")
         print(f"\n{name}\n{table.assign(mean=table.mean(axis=1)).round(3)}")
     headline = rows[(rows["way"] == "queue") & (rows["labels"] == HEADLINE)]
-    for lab in () if given.develop else labs:
+    for lab in () if given.develop or given.redraw else labs:
         print(f"{lab.name}: {with_intervals(lab, headline[headline['set'] == lab.name])}")
 
 

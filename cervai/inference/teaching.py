@@ -90,7 +90,8 @@ def _worth(
     sick = np.array([lessons[place] for place in known], bool)
     if min(sick.sum(), (~sick).sum()) < FEWEST_OF_A_SIDE:
         # Until both sides are known the model's threshold means little, so only its ranks count.
-        return 1 / np.sqrt(1 + np.argsort(np.argsort(-scores[pool])))
+        towards_rarer = scores[pool] if sick.sum() > (~sick).sum() else -scores[pool]
+        return 1 / np.sqrt(1 + np.argsort(np.argsort(towards_rarer)))
 
     def evidence(places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return embeddings[places].astype(np.float32), np.c_[1 - scores[places], scores[places]]

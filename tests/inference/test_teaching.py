@@ -48,3 +48,12 @@ def test_every_cell_is_asked_once_but_none_that_was_seen_or_has_no_embedding():
     asked = next_cells(embeddings, scores, groups, {0: True, 4: False}, [1], 100, 0)
     assert sorted(place for place, _ in asked) == [2, 3, *range(5, 30)]
     assert next_cells(embeddings[:0], scores[:0], groups[:0], {}, (), 5, 0) == []
+
+
+def test_it_looks_for_the_side_that_the_labels_lack():
+    embeddings, scores, groups = pool()
+    means = []
+    for sick in (True, False):
+        asked = next_cells(embeddings, scores, groups, dict.fromkeys(range(30), sick), (), 200, 0)
+        means.append(np.mean([scores[place] for place, apart in asked if not apart]))
+    assert means[0] < scores.mean() - 0.02 < scores.mean() + 0.02 < means[1]
