@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from cervai.evaluation import calibration as fitting
-from cervai.evaluation.decision import decide, p_abnormal
+from cervai.evaluation.decision import ABNORMAL_FROM, decide, p_abnormal
 from cervai.imaging.morphometry import OF_THE_CROP
 from cervai.inference.abstention import (
     CLOSE,
@@ -64,6 +64,11 @@ class Scaling(BaseModel, frozen=True, allow_inf_nan=False):
     def reads_crop_size(self) -> bool:
         readers = [self.head, *(each.inputs for each in self.corrections)]
         return any(each and set(OF_THE_CROP) & set(each.columns) for each in readers)
+
+    def overturning_none_unmarked(self) -> "Scaling":
+        *earlier, last = self.corrections
+        last = last.model_copy(update={"surest_overturned": ABNORMAL_FROM})
+        return self.model_copy(update={"corrections": [*earlier, last]})
 
     def probabilities(self, evidence: Evidence) -> np.ndarray:
         return self.steps(evidence)[-1]
@@ -126,6 +131,12 @@ class Calibration:
             for each in (self.scaling, self.network_alone)
         )
         return replace(self, scaling=scaling or self.scaling, network_alone=alone)
+
+    def unproven(self, original: "Calibration") -> "Calibration":
+        """For a last correction not shown to work: it takes none of the `original`'s marks away."""
+        alone = self.network_alone and self.network_alone.overturning_none_unmarked()
+        scaling = self.scaling.overturning_none_unmarked()
+        return Calibration(self.abnormal, scaling, original.abstention, alone)
 
     def answers(self, evidence: Evidence) -> Answers:
         *earlier, probabilities = steps = self.scaling.steps(evidence)

@@ -52,6 +52,8 @@ class Correction(BaseModel, frozen=True, allow_inf_nan=False):
 
     Labels cannot speak against what they lack. So the abnormal classes that are `kept` never lose
     probability, and a call that was surer than `surest_overturned` is not overturned unmarked.
+    Nor can they speak for it: what the abnormal side gains goes to the classes that are `shown`.
+    The threshold of this round rests on `threshold_cells` abnormal cells.
     """
 
     abnormal: list[bool]
@@ -59,6 +61,8 @@ class Correction(BaseModel, frozen=True, allow_inf_nan=False):
     side: LinearHead | None = None
     within: list[tuple[list[int], LinearHead]] = []
     kept: list[int] = []
+    shown: list[int] = []
+    threshold_cells: int = 0
     surest_overturned: float = Field(default=1, ge=0, le=1)
 
     def probabilities(self, evidence: Evidence, earlier: np.ndarray) -> np.ndarray:
@@ -70,7 +74,22 @@ class Correction(BaseModel, frozen=True, allow_inf_nan=False):
         if self.side:
             sides = by_side(found, abnormal)
             found *= (self.side.probabilities(inputs, sides) / sides)[:, abnormal.astype(int)]
-        return self._with_kept(found / found.sum(axis=1, keepdims=True), earlier)
+        found = self._with_kept(found / found.sum(axis=1, keepdims=True), earlier)
+        return self._with_gains_shown(found, earlier)
+
+    def _with_gains_shown(self, found: np.ndarray, earlier: np.ndarray) -> np.ndarray:
+        """Or the class that the original keeps for doubtful cells would take all new calls.
+
+        Probability moves only among the abnormal classes, and earlier calls of a kept class stay.
+        """
+        if not (self.kept and self.shown):
+            return found
+        gained = (found - earlier)[:, self.kept].clip(min=0)
+        gained[np.isin(decide(earlier, np.array(self.abnormal)), self.kept)] = 0
+        shares = found[:, self.shown] / found[:, self.shown].sum(axis=1, keepdims=True)
+        found[:, self.kept] -= gained
+        found[:, self.shown] += shares * gained.sum(axis=1, keepdims=True)
+        return found
 
     def _with_kept(self, found: np.ndarray, earlier: np.ndarray) -> np.ndarray:
         """What a kept class regains comes from the normal ones, so no cell grows less suspect."""

@@ -50,8 +50,9 @@ class Decision:
 
 @dataclass(frozen=True)
 class SignOff:
-    """Of that `version` of a slide. An empty `grade` withdraws it."""
+    """Of that `version` of a `slide`. An empty `grade` withdraws it."""
 
+    slide: str
     grade: str
     note: str
     version: str
@@ -102,6 +103,7 @@ class Decisions:
         self._undone: set[str] = set()
         self._cells: dict[str, dict[Point, list[Decision]]] = defaultdict(lambda: defaultdict(list))
         self._sign_offs: dict[str, list[SignOff]] = defaultdict(list)
+        self._signed_as: dict[str, set[str]] = defaultdict(set)  # Slides' names, by image.
 
     def __contains__(self, action: str) -> bool:
         return action in self._actions
@@ -167,14 +169,36 @@ class Decisions:
         return latest if latest and latest.grade else None
 
     def is_signed(self, entry: Entry, catalogue: Catalogue) -> bool:
-        """A sign-off lapses if the slide changes, and a negative if a cell proves abnormal."""
-        signed, scheme = self.sign_off(entry), catalogue.scheme
-        if signed is None or signed.version != entry.version:
-            return False
+        return self.sign_off(entry) is not None and not self.lapsed(entry, catalogue)
+
+    def lapsed(self, entry: Entry, catalogue: Catalogue) -> str:
+        """Why the sign-offs of this slide, or of any of its images, no longer hold."""
+        notes = [
+            f"it has images of {each.slide}, which {each.who} signed off as {each.grade}"
+            for each in self._regrouped(entry)
+        ]
+        if signed := self.sign_off(entry):
+            since = f"since {signed.who} signed it off as {signed.grade}"
+            if notes or signed.version != entry.version:
+                notes.append(f"it has changed {since}")
+            elif self._is_contradicted(signed, entry, catalogue):
+                notes.append(f"a cell was decided as abnormal {since}")
+        return "; ".join(notes)
+
+    def _is_contradicted(self, signed: SignOff, entry: Entry, catalogue: Catalogue) -> bool:
+        scheme = catalogue.scheme
         if signed.grade in (ABNORMAL, *scheme.abnormal_grades):
-            return True
+            return False
         cells = (cell for image in entry.images for cell in self._latest(image).values())
-        return not any(cell.line > signed.line and cell.label in scheme.abnormal for cell in cells)
+        return any(cell.line > signed.line and cell.label in scheme.abnormal for cell in cells)
+
+    def _regrouped(self, entry: Entry) -> list[SignOff]:
+        """Of its images under other slides' names, unless it was signed as it is since then."""
+        names = {name for image in entry.images for name in self._signed_as.get(image, ())}
+        own = self._last(self._sign_offs.get(entry.name, []))
+        settled = own.line if own and own.grade and own.version == entry.version else -1
+        others = (self._last(self._sign_offs[name]) for name in sorted(names - {entry.name}))
+        return [each for each in others if each and each.grade and each.line > settled]
 
     @property
     def has_sign_offs(self) -> bool:
@@ -208,8 +232,10 @@ class Decisions:
             decision = Decision(**said, **author, **record["images"][cell["image"]])
             self._cells[cell["image"]][cell["x"], cell["y"]].append(decision)
         if signed := record.get("sign_off"):
-            sign_off = SignOff(signed["grade"], signed["note"], signed["version"], **author)
-            self._sign_offs[signed["slide"]].append(sign_off)
+            said = {name: signed[name] for name in ("slide", "grade", "note", "version")}
+            self._sign_offs[signed["slide"]].append(SignOff(**said, **author))
+            for image in signed.get("images", ()):
+                self._signed_as[image].add(signed["slide"])
         if undone := record.get("undoes"):
             self._undone.add(undone)
         self._actions.add(record["action"])

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ FOLDS = 5
 FREEDOMS = (1.0, 2.0, 4.0)
 MEASUREMENT_EMPHASIS = 5.0
 FEWEST_OF_A_CLASS = 3
+FULL_WEIGHT_FROM = 20  # Labels of a class. Or a handful would claim an equal part of their side.
 UNKNOWN = -1
 
 
@@ -90,7 +92,9 @@ def corrected(
             labels = np.searchsorted(classes, lessons.classes[rows])
             shares = np.exp(logs_of(earlier[rows][:, classes]))
             shares /= shares.sum(axis=1, keepdims=True)
-            head, _ = _validated(values[rows], shares, labels, folds[rows], emphasis)
+            head, _ = _validated(
+                values[rows], shares, labels, folds[rows], emphasis, FULL_WEIGHT_FROM
+            )
             within.append((classes.tolist(), head))
     known = {"abnormal": abnormal.tolist(), "inputs": inputs, "within": within}
     if abnormal.any():
@@ -99,6 +103,8 @@ def corrected(
         known |= _guards(earlier, abnormal, lessons)
         fresh = lessons.fresh | ((lessons.fresh & lessons.sick).sum() < FEWEST_OF_A_CLASS)
         threshold = fit_threshold(unseen[fresh, 1], lessons.sick[fresh], sensitivity)
+        known["threshold_cells"] = int(lessons.sick[fresh].sum())
+        known["shown"] = np.flatnonzero(abnormal & (counts >= FEWEST_OF_A_CLASS)).tolist()
         scaling = scaling.model_copy(update={"threshold": threshold, "sensitivity": sensitivity})
     corrections = [*scaling.corrections, Correction.model_validate(known)]
     return scaling.model_copy(update={"corrections": corrections})
@@ -117,22 +123,25 @@ def _validated(
     labels: np.ndarray,
     folds: np.ndarray,
     emphasis: np.ndarray,
+    full_from: int = 1,
 ) -> tuple[LinearHead, np.ndarray]:
     """The head whose freedom cross-validates best, and its answers to the rows held out."""
     if len(set(folds)) < 2:
         folds = np.arange(len(folds)) % FOLDS
 
+    fit = partial(fit_head, emphasis=emphasis, full_from=full_from)
+
     def held_out(freedom: float) -> np.ndarray:
         answers = np.empty_like(earlier)
         for held in (folds == fold for fold in np.unique(folds)):
-            head = fit_head(values[~held], earlier[~held], labels[~held], freedom, emphasis)
+            head = fit(values[~held], earlier[~held], labels[~held], freedom)
             answers[held] = head.probabilities(values[held], earlier[held])
         return answers
 
     answers = {freedom: held_out(freedom) for freedom in FREEDOMS}
-    rows, counts = np.arange(len(labels)), np.bincount(labels)[labels]
+    rows, counts = np.arange(len(labels)), np.bincount(labels).clip(min=full_from)[labels]
     best = max(answers, key=lambda freedom: logs_of(answers[freedom][rows, labels]) @ (1 / counts))
-    return fit_head(values, earlier, labels, best, emphasis), answers[best]
+    return fit(values, earlier, labels, best), answers[best]
 
 
 def _guards(earlier: np.ndarray, abnormal: np.ndarray, lessons: Lessons) -> dict[str, object]:

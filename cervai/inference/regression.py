@@ -17,10 +17,12 @@ def fit_head(
     freedom: float,
     emphasis: np.ndarray | float = 1,
     balanced: bool = True,
+    full_from: int = 1,
 ) -> LinearHead:
     """`freedom` is how far, in logits, the inputs together are expected to move an answer.
 
-    `emphasis` gives some of them a larger part in that. If `balanced`, every class weighs the same.
+    `emphasis` gives some of them a larger part in that. If `balanced`, every class weighs the same,
+    but one with under `full_from` labels only in proportion to them.
     """
     mean, spread = inputs.mean(axis=0), inputs.std(axis=0).clip(min=1e-3)
     scale = freedom * emphasis / spread / np.sqrt(inputs.shape[1])
@@ -30,7 +32,7 @@ def fit_head(
     centre = logs.mean(axis=0)
     logs = logs - centre
     targets = np.eye(classes)[labels]
-    weights = (len(labels) / classes / targets.sum(axis=0).clip(min=1))[labels, None]
+    weights = (len(labels) / classes / targets.sum(axis=0).clip(min=full_from))[labels, None]
     weights = weights if balanced else np.ones_like(weights)
 
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:

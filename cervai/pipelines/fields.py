@@ -109,7 +109,10 @@ class FieldsPipeline(Pipeline):
         )
 
     def seen(self, data: RunData, fold: int) -> Seen:
-        return Seen.joined([data.seen(fold), *(each.seen for each in data.borrowed if each.seen)])
+        seen = data.seen(fold)
+        for each in data.borrowed:
+            seen = seen.after(each.seen)
+        return seen
 
     def facts(self, data: RunData) -> dict[str, Any]:
         saved = data.saved_finder

@@ -121,7 +121,8 @@ def sign(desk: Desk, action: SignAction) -> None:
         raise InputError(CHANGED)
     if action.grade:
         require_one_of("The grade", action.grade, desk.grades)
-    signed = {"slide": entry.name} | action.model_dump(include={"version", "grade", "note"})
+    signed = {"slide": entry.name, "images": entry.images}
+    signed |= action.model_dump(include={"version", "grade", "note"})
     desk.decisions.add(action.action, action.who, sign_off=signed)
 
 

@@ -56,6 +56,7 @@ def _row(desk: Desk, entry: Entry) -> Record:
         "name": entry.name,
         "version": entry.version,
         "signed": signed and asdict(signed) | {"holds": _is_signed(desk, entry)},
+        "lapsed": desk.decisions.lapsed(entry, desk.catalogue),
         "decided": len(decided),
         "labels": Counter(cell.label for cell in decided if cell.label),
         "strip": strip.read_text(encoding="utf-8").split() if strip.exists() else [],

@@ -77,3 +77,35 @@ def test_squares_get_a_correction_that_does_not_read_their_size():
     alone = calibration.without_blend().scaling
     assert alone.corrections and not alone.reads_crop_size
     assert Scaling.model_validate_json(alone.model_dump_json(by_alias=True)) == alone
+
+
+def test_new_abnormal_calls_go_to_the_classes_that_the_labels_show():
+    """The original misses HSIL, and gives what doubt it has to LSIL, which nobody labelled."""
+    classes, groups = np.resize([NILM, HSIL], 120), np.arange(120) // 6
+    taught, new = (cells(classes, seed, bias=(4, 1, -11)) for seed in (0, 1))
+    lessons = Lessons(taught, classes, ABNORMAL[classes], groups, np.ones(120, bool))
+    calibration = refitted(Calibration(ABNORMAL), lessons, taught, groups, 0.95)
+    answers, [correction] = calibration.answers(new), calibration.scaling.corrections
+    assert (answers.decision == classes).mean() > 0.9
+    unshared = correction.model_copy(update={"shown": []}).probabilities(new, new.probabilities)
+    assert (unshared.argmax(axis=1) == LSIL).mean() > 0.3
+    assert np.allclose(unshared[:, NILM], answers.probabilities[:, NILM])
+
+
+def test_an_unproven_correction_marks_every_call_that_it_takes_back():
+    evidence, original = cells(NEW, 1), adapted([NILM, LSIL, HSIL])
+    answers = original.unproven(original).answers(evidence)
+    was = Calibration(ABNORMAL).answers(evidence).decision
+    marks = np.array(answers.review)[ABNORMAL[was] & (answers.decision == NILM)]
+    assert len(marks) > 100 and "" not in marks
+
+
+def test_a_handful_of_labels_claims_no_equal_part():
+    """Nothing tells the 4 cells named LSIL from the 56 named HSIL."""
+    truth, groups = np.resize([NILM, LSIL], 120), np.arange(120) // 6
+    classes = np.where(truth == LSIL, HSIL, NILM)
+    classes[1::30] = LSIL
+    taught, new = cells(truth, 0), cells(np.full(300, LSIL), 1)
+    lessons = Lessons(taught, classes, ABNORMAL[classes], groups, np.ones(120, bool))
+    answers = refitted(Calibration(ABNORMAL), lessons, taught, groups, 0.95).answers(new)
+    assert (answers.decision == LSIL).mean() < 0.15

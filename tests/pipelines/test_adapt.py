@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import cervai
+from cervai.commands.adaptation.caution import threshold_support
 from cervai.commands.adaptation.gain import gain_of
 from cervai.data.demo import STAINS, draw_cell
 from cervai.data.table import SampleTable
@@ -50,7 +51,7 @@ def test_an_adapted_model_is_an_ordinary_run(all_runs, demo, laboratory, tmp_pat
 
     gain, split = run.metrics["adaptation"], run.table("split")
     assert gain["outcome"] == "helped" and gain["verdict"].startswith("Adapting helped")
-    assert gain["difference"]["accuracy"]["low"] > 0
+    assert gain["difference"]["accuracy"]["low"] > 0 and gain["proven"]
     assert (split.groupby("group")["role"].nunique() == 1).all()
     for side, rows in (("before", run.table("before")), ("after", run.predictions)):
         right = (rows["label"] == rows["prediction"]).mean()
@@ -68,6 +69,23 @@ def test_an_adapted_model_is_an_ordinary_run(all_runs, demo, laboratory, tmp_pat
     assert len(later.model.calibration.scaling.corrections) == 1
     assert later.metrics["adaptation"]["learned"] == gain["learned"] + 24
     assert len(cervai.compare([run, later], out=tmp_path / "c", quiet=True))
+
+
+def test_a_model_that_was_not_shown_to_work_keeps_the_marks(all_runs, laboratory, tmp_path):
+    def shuffled(rows):
+        return rows.assign(label=np.random.default_rng(0).permutation(rows["label"]))
+
+    labels = edited(laboratory, "shuffled", shuffled)
+    run = cervai.adapt(all_runs / "baseline", labels, out=tmp_path, quiet=True)
+    gain, marked = run.metrics["adaptation"], run.table("before")["review"].notna()
+    assert not gain["proven"] and "keeps the original's marks" in gain["notes"][0]
+    assert marked.mean() > 0.5 and run.predictions["review"][marked].notna().all()
+    taught = run.table("split").query("role == 'train' and label != 'NILM'")
+    assert gain["threshold"]["abnormal_cells"] == len(taught)
+
+
+def test_five_cells_support_no_high_sensitivity():
+    assert threshold_support(0.98, 5)["supported"] == pytest.approx(0.05 ** (1 / 5))
 
 
 def test_binary_labels_adapt_an_export_and_keep_its_classes(all_runs, laboratory, tmp_path):

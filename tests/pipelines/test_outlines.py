@@ -23,6 +23,7 @@ from cervai.inference.folder import load_model
 from cervai.inference.model import Model
 from cervai.inference.screening import screen_scan
 from cervai.pipelines.outlines import OutlinesPipeline
+from cervai.pipelines.seen import Seen
 from cervai.store import Store
 from tests.helpers import cervai, pipeline, save, table
 from tests.slides import write_slide
@@ -130,6 +131,7 @@ def test_screening_borrows_the_outliner_at_its_own_scale(outlined, tmp_path, mon
     assert pipeline("screening", tmp_path / "fields", tmp_path / "run", *options) == 0
     methods = json.loads((tmp_path / "run/metrics.json").read_text())["methods"]
     assert methods.partition("saved segmenter")[2].count("was not checked") == 1
+    assert Seen.load(next((tmp_path / "run/seen").iterdir())).partial
     assert load_model(tmp_path / "run").outliner.window == round(model.outliner.window / 1.1)
     cells = screen(tmp_path / "run", outlined / "new/images", tmp_path / "out")
     assert cells[["p_abnormal", "cell_area"]].notna().all(axis=None)

@@ -50,6 +50,7 @@ def review_a_slide(page):
     press(page, "1", "s", "3")
     expect(page.locator("dialog[open] button.primary")).to_be_enabled()
     expect(page.locator("dialog[open]")).to_contain_text("4 cells decided")
+    page.get_by_label("Note").fill("Seen twice")
     press(page, "Enter")
     expect(page.locator(".title .signed")).to_contain_text("HSIL")
 
@@ -70,6 +71,7 @@ def answer_the_queue(page, truth):
         expect(page.locator(".cell img").first).to_have_attribute(
             "src", f"pictures/{cells[0]['id']}"
         )
+        expect(page.get_by_label("Image", exact=True)).to_be_hidden()
         with page.expect_response(is_queue) as asked:
             press(page, *map(key_for, cells))
     expect(page.get_by_text("No cell is left")).to_be_visible()

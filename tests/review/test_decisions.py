@@ -201,6 +201,8 @@ def test_a_negative_lapses_when_a_cell_is_later_found_abnormal(page):
     assert table(page.out / "slides.csv")["signed_grade"].fillna("").tolist() == ["LSIL", ""]
     assert "Signed off as NILM" not in (page.out / "report.html").read_text()
 
+    assert "decided as abnormal since Ann" in page.slide("slide2")["lapsed"]
+
     page.post("undo", undoes=found)
     assert page.get("worklist")["open"] == 0
     page.decide(cells[1:2], "HSIL")
@@ -277,3 +279,15 @@ def test_moved_images_are_named_and_can_be_found_again(page, tmp_path):
     again = Page(page.out)
     again.decide(again.cells("slide1")[:1], "LSIL")
     assert decided_cells(page.out).rows["path"].tolist() == [str(tmp_path / "moved/slide1/a.png")]
+
+
+def test_a_sign_off_follows_its_images_into_another_slide(page, screen):
+    page.sign("slide1", "HSIL")
+    page.sign("slide2", "NILM")
+    slides = screen(slide_pattern="(slide)", quiet=True).table("slides")
+    note = page.slide("slide")["lapsed"]
+    assert "slide1, which Ann signed off as HSIL" in note and "slide2" in note
+    assert slides["signed_note"].tolist() == [note] and page.get("worklist")["open"] == 1
+    assert note in (page.out / "report.html").read_text()
+    page.sign("slide", "HSIL")
+    assert not page.slide("slide")["lapsed"] and page.get("worklist")["open"] == 0

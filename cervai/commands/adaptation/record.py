@@ -6,7 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from cervai import __version__
+from cervai.commands.adaptation import caution
 from cervai.commands.adaptation.gain import gain_of
 from cervai.commands.adaptation.roles import Roles, counted
 from cervai.commands.trial import Trial
@@ -35,6 +38,10 @@ CHOSEN = (
 )
 
 
+def _predictions(model: Model, cells: SampleTable) -> pd.DataFrame:
+    return prediction_rows(model, cells, model.run(cells.images()))
+
+
 @dataclass(frozen=True)
 class Record:
     """`inherited` is what the original learned from, if that is known."""
@@ -54,13 +61,16 @@ class Record:
         trial, run, split = self.trial, RunFolder(out), self.roles.split
         data_key = key_of(["adapted", trial.model.info.identity, content_key(split.table)])
         run.begin(self.settings, data_key, split.as_rows())
+        graded = trial.pipeline.graded(trial.model, test := split.part(0, "test"))
+        before = _predictions(trial.model, graded)
+        proven = caution.is_proven(gain_of(before, _predictions(adapted, graded), graded), graded)
+        if not proven:
+            adapted = caution.cautious(adapted, trial.model, tuned=bool(stages))
         # What is scored is what is shipped: the saved folder, on the raw files.
-        model, test = self._saved(adapted, out), split.part(0, "test")
+        model = self._saved(adapted, out)
         tables = trial.pipeline.score(model, test, examples := Examples())
-        graded = trial.pipeline.graded(trial.model, test)
-        before = prediction_rows(trial.model, graded, trial.model.run(graded.images()))
         adaptation = gain_of(before, tables["predictions.csv"], graded) | self._descent(
-            model, stages
+            model, stages, proven
         )
         entry = {"folder": "model", "fold": 0, "seed": self.settings.seed, **fitted_values(model)}
         metrics = {
@@ -110,21 +120,45 @@ class Record:
         own.after(self.inherited).save(out, identity)
         return load_model(folder, self.trust)
 
-    def _descent(self, model: Model, stages: list[Any]) -> dict[str, Any]:
+    def _threshold(self, model: Model) -> dict[str, float] | None:
+        scaling = model.calibration.scaling
+        if scaling.sensitivity is None:
+            return None
+        if scaling.corrections:
+            cells = scaling.corrections[-1].threshold_cells
+        else:
+            val = self.trial.pipeline.graded(model, self.roles.split.part(0, "val"))
+            cells = int(val.rows["label"].isin(val.abnormal or ()).sum())
+        return caution.threshold_support(scaling.sensitivity, cells)
+
+    def _descent(self, model: Model, stages: list[Any], proven: bool) -> dict[str, Any]:
         original, corrections = self.trial.model.info, model.calibration.scaling.corrections
         kept = [model.classes[place] for place in corrections[-1].kept] if corrections else []
-        unused = int((self.roles.split.roles[0] == "").sum())
+        roles, learned = self.roles.split.roles[0], self.learned.rows
+        unused, threshold = int((roles == "").sum()), self._threshold(model)
+        uses = (
+            f"Of {len(roles):,} labels, the model learned from {len(learned):,}, of "
+            f"{learned['group'].nunique():,} slides or patients (groups). "
+            f"{(roles == 'test').sum():,} others measure the gain."
+        )
+        if unused:
+            uses += f" The last {unused:,} are not used, as their slides measure the gain."
         notes = {
+            caution.ALL_MARKED if stages else caution.MARKS_KEPT: not proven,
+            caution.threshold_note(threshold) if threshold else "": threshold,
+            uses: True,
             CHOSEN: self.roles.chosen,
             f"The labels show too few cells of {', '.join(kept)}. Such cells keep at least the "
             "probability that the original gave them.": kept,
-            f"{unused:,} labelled cells are not used, as their slides measure the gain.": unused,
+            "A fine-tuned model cannot mark the cells that the original called abnormal.": stages,
         }
         return {
             "method": "finetune" if stages else "refit",
             "original": original.model_dump(include={"identity", "variant", "trained_on"}),
             "classes": model.classes,
-            "learned": len(self.learned.rows),
+            "learned": len(learned),
+            "proven": proven,
+            "threshold": threshold,
             "notes": list(filter(notes.get, notes)),
         }
 

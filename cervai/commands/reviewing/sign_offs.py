@@ -16,7 +16,7 @@ _PLACE = re.compile(r"(<!--signed (\S+?)-->).*?(<!--/signed-->)", re.DOTALL)
 
 def write_sign_offs(catalogue: Catalogue, decisions: Decisions) -> None:
     results = catalogue.results
-    signed = [(decisions.sign_off(e), decisions.is_signed(e, catalogue)) for e in catalogue.entries]
+    signed = [(decisions.sign_off(e), decisions.lapsed(e, catalogue)) for e in catalogue.entries]
     table = pd.DataFrame([{"slide": entry.name} | entry.row for entry in catalogue.entries])
     own = pd.DataFrame([_values(*each) for each in signed], columns=COLUMNS)
     if len(table):
@@ -24,27 +24,23 @@ def write_sign_offs(catalogue: Catalogue, decisions: Decisions) -> None:
         Table(results.out / "slides.csv", results.store).write(text)
     if (report := results.out / "report.html").exists():
         pages = zip((entry.row.get("page") for entry in catalogue.entries), signed, strict=True)
-        lines = {page: _line(each, holds) for page, (each, holds) in pages if each}
+        lines = {page: _line(*each) for page, each in pages}
         before = report.read_text(encoding="utf-8")
         after = _PLACE.sub(lambda place: place[1] + lines.get(place[2], "") + place[3], before)
         if after != before:
             write_text(report, after)
 
 
-def _values(signed: SignOff | None, holds: bool) -> list[str]:
-    if signed is None:
-        return [""] * len(COLUMNS)
-    if not holds:
-        return ["", "", "", _outdated(signed)]
+def _values(signed: SignOff | None, lapsed: str) -> list[str]:
+    if lapsed or signed is None:
+        return ["", "", "", lapsed]
     return [signed.grade, signed.who, signed.when, signed.note]
 
 
-def _outdated(signed: SignOff) -> str:
-    return f"it has changed since {signed.who} signed it off as {signed.grade}"
-
-
-def _line(signed: SignOff, holds: bool) -> str:
-    if not holds:
-        return f"<br><small>{html.escape(_outdated(signed))}</small>"
+def _line(signed: SignOff | None, lapsed: str) -> str:
+    if lapsed:
+        return f"<br><small>{html.escape(lapsed)}</small>"
+    if signed is None:
+        return ""
     text = f"✓ Signed off as {signed.grade} by {signed.who} on {signed.when[:10]}"
     return f"<br><strong>{html.escape(text)}</strong>"

@@ -43,7 +43,7 @@ function labelsCard(state, start) {
   return h(
     "div.card",
     h("h2", total ? `${counted(total, "label")} from ${counted(slides, about.whole ? "source" : "slide")}` : "No cell has a label yet"),
-    total > 0 && h("p", `${given.join(", ")}. Of these, ${number(apart)} were drawn at random, to measure the gain.`),
+    total > 0 && h("p", `${given.join(", ")}. Of these, ${number(apart)} were drawn at random, to measure the gain. The model learns from none of the labels on slides that measure it.`),
     total < ENOUGH && h("p.quiet", `About ${ENOUGH} make a good round. `, teach, " offers the cells that help most."),
     state.running ? [h("p.step", `${state.step}…`), h("progress", state.share ? { value: state.share } : {})] : h("p", go),
     !state.running && state.error && h("p.note", h("strong", "The model was not adapted. "), state.error),

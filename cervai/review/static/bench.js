@@ -42,6 +42,7 @@ export class Bench {
     this.details = h("div.details");
     this.target = h("span.quiet");
     this.fields = h("select", { ariaLabel: "Image" });
+    if (this.blind) this.fields.style.display = "none";
     this.fields.onchange = () => {
       this.look({ picture: this.fields.value });
       this.fields.blur();
@@ -243,7 +244,7 @@ export class Bench {
   }
 
   name({ id, name }) {
-    if (this.blind) this.offer([]);
+    if (this.blind) return; // A file's name may tell the diagnosis.
     if (![...this.fields.options].some((each) => each.value === id)) this.fields.append(h("option", { value: id }, name));
     this.fields.value = id;
     this.fields.disabled = this.fields.length < 2;

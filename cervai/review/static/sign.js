@@ -59,7 +59,9 @@ export function signDialog(slide, fresh) {
     event.stopPropagation(); // The Enter that signs must not go on to confirm a cell.
     const chosen = about.grades[/^(?:Digit|Numpad)(\d)$/.exec(event.code)?.[1] - 1];
     if (chosen && !event.target.matches("input, textarea")) choose(chosen);
-    if (event.key === "Enter" && !event.target.matches("button, textarea")) submit.click();
+    if (event.key !== "Enter" || event.shiftKey || event.isComposing || event.target.matches("button")) return;
+    event.preventDefault(); // In the note, it is Shift+Enter that adds a line.
+    submit.click();
   }
 
   draw();

@@ -12,9 +12,9 @@ export function statusChip(slide) {
 
 export const adequacy = (slide) => slide.adequacy?.replace("not assessed", "adequacy not assessed");
 
-export function signOff({ signed }) {
+export function signOff({ signed, lapsed }) {
+  if (lapsed) return h("span.sick", sentence(lapsed));
   if (!signed) return null;
-  if (!signed.holds) return h("span.sick", `Changed since it was signed off as ${signed.grade}`);
   return h("span.signed", { title: signed.note }, `✓ ${signed.grade}, by ${signed.who}`);
 }
 
