@@ -166,6 +166,14 @@ def keep_freed_memory() -> None:
         libc.mallopt(most_mappings, 0)
 
 
+def release_freed_memory() -> None:
+    """Maps of ever other sizes leave holes in glibc's heap, which would add up to a gigabyte."""
+    if platform.libc_ver()[0] == "glibc":
+        mapping_threshold, libc = -3, ctypes.CDLL(None)
+        libc.mallopt(mapping_threshold, 2**23)
+        libc.malloc_trim(0)
+
+
 def can_compile() -> bool:
     """torch.compile builds GPU kernels with Triton. That needs gcc and Python's headers."""
     headers = Path(sysconfig.get_path("include"), "Python.h")

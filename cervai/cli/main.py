@@ -42,7 +42,7 @@ def _within(kind: type, least: float, most: float) -> Callable[[str], float]:
 def _add_screening(sub: argparse.ArgumentParser) -> None:
     add = sub.add_argument
     add("images", type=Path, metavar="INPUT", help="a field, a slide, or a folder")
-    add("--tile", type=_within(int, 128, 4096), metavar="PIXELS", help="(2048)")
+    add("--tile", type=_within(int, 128, 4096), metavar="PIXELS", help="(1536)")
     add("--outline-all", action="store_true", help="on slides too, not only suspicious cells")
     add(
         "--preparation",

@@ -20,7 +20,7 @@ from cervai.imaging.tiling import Tile, tiles_of
 from cervai.models.finder import STRIDE
 from cervai.models.tensors import as_input, finite
 
-TILE = 2048
+TILE, PAPER_TILE = 1536, 2048
 ALIGNMENT = 32
 MARGIN = 160  # Further than the network sees, in its own pixels.
 PEAK_SIDE = 5
@@ -119,7 +119,7 @@ class ThresholdFinder:
     grades_squares: ClassVar[bool] = False  # The classifier gets its segments.
 
     def tiles(self, scan: Scan, scale: float, side: int = TILE) -> list[Tile]:
-        return tiles_of(*scan.scaled_size(scale), TILE)
+        return tiles_of(*scan.scaled_size(scale), PAPER_TILE)
 
     def find(self, scan: Scan, scale: float, tile: Tile) -> list[Cell]:
         if scan.is_blank(*tile.window, scale=scale):

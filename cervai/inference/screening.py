@@ -100,6 +100,8 @@ def screen_scan(
         if kept and kept.exists():
             return CellTable.load(kept)
         cells = _described(model, scan, scale, box, microns)
+        if scan.is_slide and len(cells):
+            hardware.release_freed_memory()
         if kept and len(cells):
             cells.save(kept)
         return cells

@@ -10,7 +10,7 @@ from cervai.data.table import SampleTable
 from cervai.imaging.reading import read_image
 from cervai.reporting.examples import Example, row_thumbnail, thumbnail
 from cervai.reporting.outlines import given_outlines
-from cervai.reporting.pages import write_page
+from cervai.reporting.rendering import write_page
 
 MOST_SHOWN = 60
 COPIES_SHOWN = 8

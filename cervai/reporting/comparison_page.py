@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cervai.reporting import figures, wording
-from cervai.reporting.pages import write_page
+from cervai.reporting.rendering import write_page
 from cervai.reporting.tables import write_for_papers
 
 LEVEL = 0.05

@@ -1,4 +1,4 @@
-"""The HTML reports: one file each, with no script and nothing fetched."""
+"""The report of a run or an evaluation."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -7,32 +7,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from cervai.data.audit import findings
 from cervai.data.splits import ROLES
 from cervai.evaluation.classification import Scores
-from cervai.files import write_text
-from cervai.reporting import figures, wording
+from cervai.reporting import figures
 from cervai.reporting.examples import Examples, data_url
-
-_TEMPLATES = Environment(
-    loader=PackageLoader("cervai.reporting"),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_TEMPLATES.globals["wording"] = wording
-_TEMPLATES.filters |= {"interval": wording.with_interval, "number": wording.number}
-
-
-def rendered(template: str, **values: Any) -> str:
-    return _TEMPLATES.get_template(template).render(**values)
-
-
-def write_page(template: str, folder: Path, **values: Any) -> None:
-    write_text(folder / "report.html", rendered(template, **values))
+from cervai.reporting.rendering import write_page
 
 
 def write_scores_page(

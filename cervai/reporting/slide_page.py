@@ -9,7 +9,7 @@ from cervai.inference.model import Model
 from cervai.inference.screened import SlideRecord
 from cervai.reporting.overlays import class_colours
 from cervai.reporting.overviews import HEAT
-from cervai.reporting.pages import rendered
+from cervai.reporting.rendering import rendered
 from cervai.reporting.slide_pictures import Pictures
 from cervai.store import key_of
 

@@ -13,7 +13,7 @@ from cervai.inference.model import Model
 from cervai.inference.screened import SlideRecord
 from cervai.reporting import wording
 from cervai.reporting.overlays import class_colours
-from cervai.reporting.pages import write_page
+from cervai.reporting.rendering import write_page
 from cervai.reporting.slide_page import shared_values
 
 PICTURED = 30

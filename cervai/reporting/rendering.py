@@ -1,0 +1,27 @@
+"""Templates to HTML: one file each, with no script and nothing fetched."""
+
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from cervai.files import write_text
+from cervai.reporting import wording
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("cervai.reporting"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.globals["wording"] = wording
+_TEMPLATES.filters |= {"interval": wording.with_interval, "number": wording.number}
+
+
+def rendered(template: str, **values: Any) -> str:
+    return _TEMPLATES.get_template(template).render(**values)
+
+
+def write_page(template: str, folder: Path, **values: Any) -> None:
+    write_text(folder / "report.html", rendered(template, **values))
