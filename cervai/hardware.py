@@ -170,7 +170,7 @@ def release_freed_memory() -> None:
     """Maps of ever other sizes leave holes in glibc's heap, which would add up to a gigabyte."""
     if platform.libc_ver()[0] == "glibc":
         mapping_threshold, libc = -3, ctypes.CDLL(None)
-        libc.mallopt(mapping_threshold, 2**23)
+        libc.mallopt(mapping_threshold, 2**22)
         libc.malloc_trim(0)
 
 
