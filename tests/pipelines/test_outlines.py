@@ -141,7 +141,7 @@ def test_screening_borrows_the_outliner_at_its_own_scale(outlined, tmp_path, mon
     assert feature["properties"]["classification"]["name"] in set(cells["prediction"])
 
     model = load_model(tmp_path / "run")
-    pixels = read_image(next((tmp_path / "fields").glob("*.png")))
+    pixels = read_image(outlined / "new/images" / cells["image"].mode()[0])
     with open_scan(write_slide(tmp_path / "a.tif", pixels)) as scan:
         every = screen_scan(replace(model, outline_all=True), scan).rows
         whole = Model.table
