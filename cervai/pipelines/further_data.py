@@ -141,7 +141,7 @@ def saved_finder(path: Path, cohort: Cohort, trust: Collection[str]) -> SavedFin
             "marked cells, or from `cervai fit`."
         )
     digest, seen = _borrowed(path, model, "finder", cohort)
-    finder = replace(finder, zoom=finder.zoom * _finder_scale(path, model, cohort.table))
+    finder = replace(finder, zoom=finder.zoom * _finder_scale(path, model, _untested(cohort)))
     key = f"{digest} {finder.zoom} {finder.turns} {finder.threshold}"
     return SavedFinder(finder, key, model.info.trained_on, seen)
 
@@ -157,8 +157,7 @@ def saved_outliner(path: Path, cohort: Cohort, trust: Collection[str]) -> SavedO
     with _blamed(f"{cohort.table.root}, for the segmenter in {path}"):
         scale = stated_scale(cohort.table, model.info.microns)
         if not scale:
-            unseen = cohort.split.roles[cohort.split.folds[0]] != "test"
-            scale = measured_scale(outliner, cohort.table.with_rows(cohort.table.rows[unseen]))
+            scale = measured_scale(outliner, _untested(cohort))
     say(f"  For the saved segmenter, these fields are brought to {scale:.3g} times their size.")
     outliner = outliner.at(scale)
     key = f"{digest} {outliner.window} {outliner.masker.size} {outliner.masker.turns}"
@@ -171,10 +170,16 @@ def saved_screener(path: Path, cohort: Cohort, trust: Collection[str]) -> SavedS
         raise InputError(
             f"The model in {path} does not find and grade cells. Give one from a `screening` run."
         )
-    seen, table = _borrowed(path, model, "classifier-0", cohort)[1], cohort.table
+    seen, table = _borrowed(path, model, "classifier-0", cohort)[1], _untested(cohort)
     if table.microns:  # Its files may differ, and the others follow from these.
         table = table.with_rows(table.rows[table.rows["microns"] == table.microns])
     return SavedScreener(model, seen, _finder_scale(path, model, table))
+
+
+def _untested(cohort: Cohort) -> SampleTable:
+    """Without the first fold's test rows. A borrowed network has one scale for all folds."""
+    roles = cohort.split.roles[cohort.split.folds[0]]
+    return cohort.table.with_rows(cohort.table.rows[roles != "test"])
 
 
 def _finder_scale(path: Path, model: Model, table: SampleTable) -> float:

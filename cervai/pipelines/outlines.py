@@ -124,7 +124,8 @@ class OutlinesPipeline(FieldsPipeline):
         }
 
     def fit(self, data: RunData, stages: Stages) -> tuple[Model, Seen]:
-        fitted = self.for_nuclei_of(self.facts(data)["nucleus_size"], "zoom", "radius")
+        size = nucleus_size(data.cohort.learning(stages.fold).train.rows)
+        fitted = self.for_nuclei_of(size, "zoom", "radius")
         finder, validation = fitted.finder(data, replace(stages, settings=fitted.settings))
         ruler = self.ruler(finder, data, stages)
         model = self.model(data, [], classes=[], radius=fitted.settings.finder.radius, ruler=ruler)

@@ -91,7 +91,7 @@ class ScreeningPipeline(FieldsPipeline):
 
     def fit(self, data: RunData, stages: Stages) -> tuple[Model, Seen]:
         table, rows, settings = data.cohort.table, data.learning(stages.fold), self.settings.finder
-        fitted = self.for_nuclei_of(self.facts(data)["nucleus_size"], "zoom")
+        fitted = self.for_nuclei_of(self._nucleus_size(rows.train), "zoom")
         finder, validation = fitted.finder(data, replace(stages, settings=fitted.settings))
         if not finder.grades_squares:
             crop = self.settings.data.crop
@@ -113,11 +113,14 @@ class ScreeningPipeline(FieldsPipeline):
         outliner = data.saved_outliner.outliner if data.saved_outliner else None
         return replace(model, outliner=outliner), self.seen(data, stages.fold)
 
+    def _nucleus_size(self, train: SampleTable) -> float | None:
+        return marked_size(train) if self.learns_finder(train) else None
+
     def facts(self, data: RunData) -> dict[str, Any]:
         outliner = data.saved_outliner
         train = data.cohort.learning(data.cohort.split.folds[0]).train
         return super().facts(data) | {
-            "nucleus_size": marked_size(train) if self.learns_finder(train) else None,
+            "nucleus_size": self._nucleus_size(train),
             "saved_outliner": outliner and outliner.trained_on,
             "saved_outliner_unchecked": bool(outliner and not outliner.seen),
         }

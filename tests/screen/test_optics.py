@@ -15,7 +15,7 @@ from cervai.imaging.slides import scan_of
 from cervai.inference.abstention import UNLIKE
 from cervai.inference.screening import screen_scan
 from cervai.tasks import FindingTask
-from tests.helpers import save
+from tests.helpers import pipeline, save, table
 
 
 def field(seed, labels=("NILM", "LSIL", "HSIL")):
@@ -114,3 +114,22 @@ def test_a_model_of_stained_cells_marks_all_grey_ones(screening_run):
     grey = pixels.mean(axis=2, keepdims=True).repeat(3, axis=2).astype(np.uint8)
     assert set(screen_scan(model, scan_of(pixels)).rows["review"]) == {""}
     assert set(screen_scan(model, scan_of(grey)).rows["review"]) == {UNLIKE}
+
+
+def test_each_fold_measures_nuclei_in_its_own_training_fields(demo_fields, tmp_path, monkeypatch):
+    measured, used = {}, []
+
+    def size_of(train):
+        measured[size := 24 + len(measured) / 100] = set(train.rows["image"])
+        return size
+
+    def fitted(self, size, *_):
+        used.append(measured[size])
+        return self
+
+    monkeypatch.setattr("cervai.pipelines.screening.marked_size", size_of)
+    monkeypatch.setattr("cervai.pipelines.fields.FieldsPipeline.for_nuclei_of", fitted)
+    brief = ["--folds", 2, "--finder.epochs", 1, "--classifier.epochs", 1]
+    assert pipeline("screening", demo_fields, tmp_path / "run", *brief) == 0
+    trained = table(tmp_path / "run/split.csv").query("role == 'train'").groupby("fold")["image"]
+    assert used[:2] == [set(images) for _, images in trained]
