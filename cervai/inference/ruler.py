@@ -7,7 +7,6 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from pydantic import BaseModel
 
 from cervai import hardware
@@ -15,7 +14,7 @@ from cervai.imaging.blobs import SIZE_WINDOW, spot_size
 from cervai.imaging.slides import Scan
 from cervai.imaging.tiling import Tile
 from cervai.inference.finding import LearnedFinder
-from cervai.models.tensors import as_input
+from cervai.inference.masking import network_input
 
 WINDOW, WINDOWS = 128, 6
 STAINED, LEAST_STAINED = 200, 0.15  # A level of the darkest colour, and a share of a window.
@@ -60,8 +59,7 @@ def windows_at(
 @hardware.predicting()
 def textures(finder: LearnedFinder, windows: Sequence[np.ndarray]) -> np.ndarray:
     """As logarithms, in which more cells only add a constant."""
-    pixels = torch.from_numpy(np.stack(windows))
-    inputs = as_input(pixels.to(next(finder.network.parameters(), pixels).device))
+    inputs = network_input(windows, WINDOW, finder.network)
     return finder.network.outputs(inputs)[1].abs().add(0.01).log().cpu().numpy()
 
 
