@@ -138,6 +138,8 @@ def _training(settings: Supervised, size: str, records: list[Values]) -> str:
         f"its epoch chosen by {settings.monitor}",
     ]
     turns = f", and its answers were averaged over {settings.turns} quarter turns"
+    if least := getattr(settings, "turn_from", 0):
+        turns += f" where the first gave a p_abnormal of {least:g} or more"
     return (
         f"was trained at {size} px for {epochs_of(records)} ({', '.join(details)})"
         f"{turns * (settings.turns > 1)}"
