@@ -1,12 +1,8 @@
-"""The figures, as SVG with editable text."""
+"""The figures of scores. `save_figure` writes them."""
 
-import io
-import warnings
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -15,33 +11,11 @@ from sklearn.metrics import roc_curve
 
 from cervai.evaluation.classification import Scores, confidence_bins
 from cervai.evaluation.decision import ABNORMAL_FROM
-from cervai.files import write_text
-from cervai.reporting.examples import data_url
+from cervai.reporting.palette import BLUE, GREY, ORANGE
+from cervai.reporting.saving import save_figure
 from cervai.reporting.wording import HEADLINE, METRICS, all_scores, with_interval
 
-STYLE: Any = {
-    "text.parse_math": False,  # A class may have a dollar sign in its name.
-    "svg.fonttype": "none",
-    "svg.hashsalt": "cervai",
-    "font.size": 10,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-}
-BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#999999"
-
-
-def save_figure(folder: Path, name: str, synthetic: bool, draw: Callable[[Figure], None]) -> str:
-    """Write `figures/<name>.svg`, and return it as a data URL."""
-    file = io.StringIO()
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # The viewer's fonts draw the text.
-        figure = Figure((4.2, 4), layout="constrained")
-        draw(figure)
-        if synthetic:
-            figure.suptitle("Synthetic demo cells", color=ORANGE)
-        figure.savefig(file, format="svg", metadata={"Date": None})
-    write_text(folder / "figures" / f"{name}.svg", file.getvalue())
-    return data_url("image/svg+xml", file.getvalue().encode())
+__all__ = ["save_figure"]
 
 
 def confusion(classes: Sequence[str], counts: np.ndarray, figure: Figure) -> None:
@@ -60,7 +34,7 @@ def confusion(classes: Sequence[str], counts: np.ndarray, figure: Figure) -> Non
     axes.invert_yaxis()
 
 
-def _unit_square(figure: Figure, **labels: str) -> Any:
+def unit_square(figure: Figure, **labels: str) -> Any:
     axes = figure.subplots()
     axes.plot([0, 1], [0, 1], color=GREY, linestyle=":")
     axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), aspect="equal", **labels)
@@ -69,7 +43,7 @@ def _unit_square(figure: Figure, **labels: str) -> Any:
 
 def roc(scores: Scores, estimates: Mapping[str, Any], figure: Figure) -> None:
     """Abnormal against normal or, where that is undefined, each class against the rest."""
-    axes = _unit_square(figure, xlabel="1 − specificity", ylabel="Sensitivity", title="ROC")
+    axes = unit_square(figure, xlabel="1 − specificity", ylabel="Sensitivity", title="ROC")
     if scores.p_abnormal is not None and 0 < scores.sick.mean() < 1:
         label = f"AUROC {with_interval(estimates['auroc'])}"
         curves = [(label, scores.sick, scores.p_abnormal)]
@@ -87,7 +61,7 @@ def roc(scores: Scores, estimates: Mapping[str, Any], figure: Figure) -> None:
 
 def chain(curve: Mapping[str, Sequence[float]], figure: Figure) -> None:
     """It ends below 1, at the share of abnormal cells that are found at all."""
-    axes = _unit_square(
+    axes = unit_square(
         figure, xlabel="1 − specificity", ylabel="Sensitivity", title="Finding and grading"
     )
     points = pd.DataFrame(curve).set_index("threshold")
@@ -100,7 +74,7 @@ def chain(curve: Mapping[str, Sequence[float]], figure: Figure) -> None:
 
 
 def reliability(scores: Scores, figure: Figure) -> None:
-    axes = _unit_square(
+    axes = unit_square(
         figure,
         xlabel="Confidence",
         ylabel="Share correct",

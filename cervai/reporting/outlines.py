@@ -8,9 +8,9 @@ import shapely
 from cervai.data.table import SampleTable
 from cervai.imaging.slides import Scan, open_scan
 from cervai.reporting.examples import Example, jpeg_url
-from cervai.reporting.overlays import ABNORMAL, NORMAL, SIDE
+from cervai.reporting.overlays import SIDE
+from cervai.reporting.palette import NEIGHBOURS
 
-COLOURS = (*NORMAL, *ABNORMAL)  # Here they only tell neighbours apart.
 FIELDS_SHOWN = 6
 
 
@@ -21,7 +21,7 @@ def outlines_picture(scan: Scan, cells: pd.DataFrame) -> str:
     for index, shapes in enumerate(cells[["outline", "nucleus"]].to_numpy()):
         rings = shapely.get_rings(shapely.get_parts(shapes))
         lines = [(shapely.get_coordinates(ring) * scale).astype(np.int32) for ring in rings]
-        cv2.polylines(picture, lines, True, COLOURS[index % len(COLOURS)], 2, cv2.LINE_AA)
+        cv2.polylines(picture, lines, True, NEIGHBOURS[index % len(NEIGHBOURS)], 2, cv2.LINE_AA)
     return jpeg_url(picture)
 
 

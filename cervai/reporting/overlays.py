@@ -1,7 +1,5 @@
 """Screened fields and slides as pictures."""
 
-from collections.abc import Sequence
-
 import cv2
 import numpy as np
 import pandas as pd
@@ -9,29 +7,13 @@ import pandas as pd
 from cervai.imaging.slides import Scan
 from cervai.imaging.views import filled_outside
 from cervai.reporting.examples import jpeg_url
+from cervai.reporting.palette import Colour, class_colours
 
-Colour = tuple[int, int, int]
+__all__ = ["Colour", "class_colours", "drawn_outlines", "overlay", "picture_of"]
+
 SIDE = 1100
 MARKER_SHARE = 1 / 6  # A found point is drawn as a circle, of this share of the crop in radius.
 _CIRCLE = np.exp(2j * np.pi * np.arange(12) / 12).view(float).reshape(-1, 2)
-# Colours that stand out from the Papanicolaou stain, from the lowest grade up.
-NORMAL: Sequence[Colour] = ((0, 160, 60), (0, 110, 200), (0, 190, 190), (110, 150, 0))
-ABNORMAL: Sequence[Colour] = (
-    (255, 200, 0),
-    (255, 130, 0),
-    (130, 0, 200),
-    (255, 0, 200),
-    (230, 0, 0),
-)
-
-
-def class_colours(classes: Sequence[str], abnormal: Sequence[str]) -> dict[str, Colour]:
-    """The last abnormal class, which is the worst, is always red."""
-    normal = [name for name in classes if name not in abnormal]
-    steps = np.linspace(len(ABNORMAL) - 1, 0, len(abnormal)).round().astype(int)[::-1]
-    return {name: NORMAL[i % len(NORMAL)] for i, name in enumerate(normal)} | {
-        name: ABNORMAL[step] for name, step in zip(abnormal, steps, strict=True)
-    }
 
 
 def picture_of(scan: Scan, scale: float, x: int, y: int, side: int) -> np.ndarray:

@@ -13,9 +13,9 @@ from cervai.inference.model import ModelInfo
 from cervai.inference.screened import ImageRecord
 from cervai.inference.slide_rule import by_severity, discounted
 from cervai.reporting.examples import data_url
-from cervai.reporting.overlays import ABNORMAL, MARKER_SHARE, NORMAL, class_colours
+from cervai.reporting.overlays import MARKER_SHARE
+from cervai.reporting.palette import HEAT, NEIGHBOURS, class_colours
 
-HEAT = (255, 30, 0)
 OPACITY = 0.35, 0.7  # Over a field, whose nuclei must show through, and over a slide.
 BIN = 6  # Pixels of the overview in one of the heat map's.
 MOST_MARKED = 60  # Of abnormal cells that are too small to outline. More would hide the map.
@@ -121,9 +121,8 @@ def _mark(
             cv2.circle(picture, centre, round(max(radius, 2 * width)), colour, width, cv2.LINE_AA)
 
     if "prediction" not in cells:
-        palette = (*NORMAL, *ABNORMAL)  # Here they only tell neighbours apart.
         for index in range(len(cells)):
-            draw(index, palette[index % len(palette)], 1)
+            draw(index, NEIGHBOURS[index % len(NEIGHBOURS)], 1)
         return
     colours = class_colours(info.classes, info.abnormal)
     order = np.argsort(-cells["p_abnormal"].to_numpy(), kind="stable")

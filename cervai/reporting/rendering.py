@@ -3,13 +3,15 @@
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from cervai.files import write_text
 from cervai.reporting import wording
 
+# theme.css lies among the review page's files, from where that page's server hands it out.
+_PACKAGE = Path(__file__).parents[1]
 _TEMPLATES = Environment(
-    loader=PackageLoader("cervai.reporting"),
+    loader=FileSystemLoader([_PACKAGE / "reporting/templates", _PACKAGE / "review/static"]),
     autoescape=True,
     undefined=StrictUndefined,
     trim_blocks=True,

@@ -7,8 +7,7 @@ from typing import Any
 from cervai.files import write_text
 from cervai.inference.model import Model
 from cervai.inference.screened import SlideRecord
-from cervai.reporting.overlays import class_colours
-from cervai.reporting.overviews import HEAT
+from cervai.reporting.palette import HEAT, class_colours
 from cervai.reporting.rendering import rendered
 from cervai.reporting.slide_pictures import Pictures
 from cervai.store import key_of

@@ -7,18 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from cervai.files import write_text
-
-_LATEX = {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "*": "{*}",
-    **{mark: "\\" + mark for mark in "&%$#_{}"},
-}
+from cervai.reporting.latex import latex_table
 
 
 def markdown_text(text: object) -> str:
@@ -35,18 +24,6 @@ def markdown_table(table: pd.DataFrame) -> str:
     return "".join(map(line, [table.columns, ["---"] * table.shape[1], *table.to_numpy()]))
 
 
-def latex_table(table: pd.DataFrame) -> str:
-    """Needs the booktabs package."""
-
-    def line(cells: Iterable[object]) -> str:
-        return " & ".join(str(cell).translate(str.maketrans(_LATEX)) for cell in cells) + " \\\\\n"
-
-    return (
-        f"\\begin{{tabular}}{{{'l' * table.shape[1]}}}\n\\toprule\n{line(table.columns)}\\midrule\n"
-        f"{''.join(map(line, table.to_numpy()))}\\bottomrule\n\\end{{tabular}}\n"
-    )
-
-
 def write_for_papers(stem: Path, table: pd.DataFrame, note: str) -> None:
     write_text(stem.with_suffix(".md"), f"{markdown_table(table)}\n{markdown_text(note)}\n")
-    write_text(stem.with_suffix(".tex"), f"% {note}\n{latex_table(table)}")
+    write_text(stem.with_suffix(".tex"), f"% {' '.join(note.split())}\n{latex_table(table)}")

@@ -109,12 +109,17 @@ def number(value: float | None, form: str = ".3f") -> str:
     return "undefined" if value is None or value != value else format(value, form)
 
 
+def bounds(estimate: Mapping[str, Any]) -> str:
+    if estimate["value"] is None:
+        return ""
+    low, high = estimate["low"], estimate["high"]
+    return "no interval" if low == high else f"{number(low)} to {number(high)}"
+
+
 def with_interval(estimate: Mapping[str, Any]) -> str:
     if estimate["value"] is None:
         return "undefined"
-    if estimate["low"] == estimate["high"]:
-        return f"{number(estimate['value'])} (no interval)"
-    return f"{number(estimate['value'])} ({number(estimate['low'])} to {number(estimate['high'])})"
+    return f"{number(estimate['value'])} ({bounds(estimate)})"
 
 
 def all_scores(metrics: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from cervai.inference.catalogue import Scheme
 from cervai.inference.model import Model
 from cervai.inference.screened import SlideRecord
 from cervai.reporting import wording
-from cervai.reporting.overlays import class_colours
+from cervai.reporting.palette import class_colours
 from cervai.reporting.rendering import write_page
 from cervai.reporting.slide_page import shared_values
 
