@@ -28,14 +28,14 @@ compare: install
 test: install
 	$(BIN)/pytest -n 2 $(ARGS)
 
-# make bench [DATA=CELLS_WITH_MASKS] [ARGS='--only classifier prediction']
+# make bench [DATA=CELLS_WITH_MASKS] [ARGS='--only predict --float32 --against CHECKOUT']
 bench: install
 	@$(BIN)/python -m benchmarks $${DATA:+--data "$${DATA/#\~\//$$HOME/}"} $(ARGS)
 
 gpu-check: install
 	@$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("There is no GPU.")'
 	$(BIN)/pytest tests/gpu
-	@$(MAKE) --no-print-directory bench ARGS='--only classifier segmenter gan frozen prediction'
+	@$(MAKE) --no-print-directory bench ARGS='--only stages --rounds 5'
 
 docker-cpu docker-cuda: docker-%:
 	docker build --file docker/Dockerfile --build-arg FLAVOUR=$* --tag cervai:$* .

@@ -1,46 +1,108 @@
-"""`make bench`: cervai beside a plain script and beside the bare step, on an idle machine."""
+"""`make bench`: each command as users call it, with the default models. Use an idle machine."""
 
 import argparse
-import tempfile
+import platform
+import re
+import subprocess
+from itertools import product
 from pathlib import Path
 
-import torch
+from benchmarks.commands import COMMANDS, FORMS, HEADER, SIZES, WAYS, Jobs, time_row
+from benchmarks.inputs import MAIN_JOB, Models, drawn_cells
+from benchmarks.processes import HERE, Checkout
 
-from benchmarks import prediction, training
-from cervai import hardware
-from cervai.data.demo import write_demo
-from cervai.data.readers import read_table
-from cervai.data.survey import survey
+PARTS = (*COMMANDS, "stages")
 
-PARTS = (*training.TASKS, "frozen", "prediction", "memory")
+
+def _existing(text: str) -> Path:
+    if not (path := Path(text).expanduser().resolve()).exists():
+        raise argparse.ArgumentTypeError(f"{path} does not exist")
+    return path
+
+
+def _setting(text: str) -> tuple[str, str]:
+    key, value = text.split("=", 1)
+    return key, value
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("--only", nargs="+", choices=PARTS, default=PARTS)
+    add("--sizes", nargs="+", choices=SIZES, default=SIZES)
+    add("--ways", nargs="+", choices=WAYS, default=WAYS)
+    add("--forms", nargs="+", choices=FORMS, default=FORMS, help="of the model that predicts")
+    add("--float32", action="store_true", help="as a processor with AVX2 and no bfloat16")
+    add("--rounds", type=int, default=3, help="at most (3)")
+    add("--count", type=int, default=1000, help="cells in a large input (1000)")
+    add("--set", nargs="+", type=_setting, default=[], metavar="KEY=VALUE", help="for training")
+    add("--work", type=Path, default=Path("runs/bench"), help="keeps models and inputs")
+    for flag, meaning in {
+        "--data": "cells with masks, such as Herlev",
+        "--fields": "fields with marked cells, such as CRIC",
+        "--labels": "another laboratory's cells, to adapt to, such as SIPaKMeD",
+        "--slide": "a whole slide, to screen too",
+        "--model": f"a run of {MAIN_JOB}, in place of training one",
+        "--screener": "a run of screening, likewise",
+        "--against": "another checkout of cervai",
+        "--other-model": "as --model, for that checkout",
+        "--other-screener": "as --screener, for that checkout",
+    }.items():
+        add(flag, type=_existing, metavar="PATH", help=meaning)
+    given = parser.parse_args()
+    if given.against and not (given.against / "cervai/__main__.py").exists():
+        parser.error(f"{given.against} is not a checkout of cervai")
+    given.work = given.work.expanduser().resolve()
+    return given
+
+
+def _jobs(given: argparse.Namespace, role: str, path: Path, *runs: Path | None) -> Jobs:
+    by_pipeline = dict(zip((MAIN_JOB, "screening"), runs, strict=True))
+    models = Models(Checkout(path, given.float32), given.work / role, dict(given.set), by_pipeline)
+    return Jobs(
+        models, given.work, given.count, given.data, given.fields, given.labels, given.slide
+    )
+
+
+def _machine(checkout: Checkout) -> str:
+    """As the timed processes see it."""
+    seen = checkout.output_of(
+        "import torch; from cervai.hardware import describe; "
+        "print(describe(), torch.backends.cpu.get_cpu_capability(), sep=', torch with ')"
+    )
+    details = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", details.read_text()) if details.exists() else None
+    return (
+        f"{named[1] if named else platform.processor()}: {seen}. "
+        f"Training is {'with' if 'bf16' in seen else 'without'} bfloat16."
+        + " ONNX Runtime still uses all of the processor's instructions."
+        * checkout.float32
+    )
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("benchmarks", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--data", type=Path, help="cells with masks; default: synthetic ones")
-    parser.add_argument("--model", type=Path, help="to predict with; default: a random ResNet-50")
-    parser.add_argument("--rounds", type=int, default=5)
-    given = parser.parse_args()
-    # On a GPU, an epoch of SIPaKMeD's size.
-    epoch, few = (2560, 1024) if torch.cuda.is_available() else (192, 64)
-    print(f"{hardware.describe()}, torch {torch.__version__}; medians (ranges) of the rounds")
-    with tempfile.TemporaryDirectory() as scratch:
-        work = Path(scratch)
-        if given.data is None:
-            write_demo(work / "demo")
-        table = survey(read_table(given.data or work / "demo")).table
-        cells = training.lay_out(table, epoch, work / "cells")
-        some = training.lay_out(table, few, work / "some")
-        for part in given.only:
-            if part == "frozen":
-                training.compare_frozen(some)
-            elif part == "prediction":
-                prediction.compare(given.model, some / "images", work, given.rounds)
-            elif part == "memory":
-                prediction.memory(some / "images", work)
-            else:
-                training.compare(part, cells, given.rounds)
+    given = _arguments()
+    given.work.mkdir(parents=True, exist_ok=True)
+    own = _jobs(given, "own", HERE.parent, given.model, given.screener)
+    checkout = own.models.checkout
+    contenders = {checkout.version: own}
+    if given.against:
+        other = _jobs(given, "other", given.against, given.other_model, given.other_screener)
+        version = other.models.checkout.version
+        contenders[f"{version} (other)" if version in contenders else version] = other
+    print(_machine(checkout), *(f"{key} is {value}." for key, value in given.set), flush=True)
+
+    if commands := [command for command in COMMANDS if command in given.only]:
+        print(f"\n{HEADER}", flush=True)
+    for command in commands:
+        forms = given.forms if command == "predict" else [None]
+        sizes = [*given.sizes, *["slide"] * bool(command == "screen" and given.slide)]
+        for form, size, way in product(forms, sizes, given.ways):
+            time_row(contenders, command, form, size, way, given.rounds)
+    if "stages" in given.only:
+        cells = given.data or drawn_cells(given.work, given.count)
+        command = checkout.command("-m", "benchmarks.training", cells, given.rounds)
+        raise SystemExit(subprocess.run(command, env=checkout.environment, check=False).returncode)
 
 
 if __name__ == "__main__":

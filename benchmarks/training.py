@@ -1,8 +1,12 @@
-"""Training: cervai, the plain script, and the bare step on a batch that is already in place."""
+"""Each stage's training: cervai, the plain script, and the bare step on a batch that is in place.
+
+python -m benchmarks.training CELLS_WITH_MASKS ROUNDS
+"""
 
 import logging
 import os
-import time
+import sys
+import tempfile
 import warnings
 from functools import partial
 from itertools import cycle, islice
@@ -14,7 +18,7 @@ from PIL import Image
 from torch.utils.data import default_collate
 
 from benchmarks import plain
-from benchmarks.turns import Turn, race, show
+from benchmarks.turns import HEADER, Turn, race, show
 from cervai import hardware
 from cervai.config.recipes import load_settings
 from cervai.console import console
@@ -29,7 +33,6 @@ from cervai.training.build_tasks import classification_task, gan_task, segmentat
 from cervai.training.fit import fit
 
 TASKS = ("classifier", "segmenter", "gan")
-FROZEN_EPOCHS = 20
 
 
 def lay_out(table: SampleTable, count: int, root: Path) -> Path:
@@ -43,12 +46,12 @@ def lay_out(table: SampleTable, count: int, root: Path) -> Path:
     return root
 
 
-def _settings(name: str, recipe: str = "quick", epochs: int = 10**4) -> Any:
+def _settings(name: str) -> Any:
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
     warnings.simplefilter("ignore")
     console.quiet = True
-    changes = {"epochs": epochs, "step_budget": None, "pretrained": False}
-    return getattr(load_settings(recipe), name).model_copy(update=changes)
+    changes = {"epochs": 10**4, "step_budget": None, "pretrained": False}
+    return getattr(load_settings(), name).model_copy(update=changes)
 
 
 def _task(name: str, settings: Any, classes: list[str]) -> Any:
@@ -119,30 +122,19 @@ def compare(name: str, root: Path, rounds: int) -> None:
     results = race(
         {k: partial(run, name, _settings(name), root) for k, run in runs.items()}, rounds
     )
-    show(f"Training the {name}", results)
-    for other in list(runs)[1:]:
-        print(f"  cervai over the {other}: {results['cervai'].over(results[other])}", flush=True)
+    show(name, results)
 
 
-def compare_frozen(root: Path) -> None:
-    """The paper's eight networks. Both sides are timed from their first image."""
-    settings = _settings("classifier", "paper", FROZEN_EPOCHS)
-    data, classes = _data("classifier", settings, root)
-    make = partial(_task, "classifier", settings, classes)
-    task, marks = make(), [time.perf_counter()]
-    fit("Frozen", lambda: task, data, settings, root.with_name("frozen.ckpt"), lambda _: None)
-    once = time.perf_counter() - marks.pop()
+def main() -> None:
+    data, rounds = Path(sys.argv[1]), int(sys.argv[2])
+    epoch = 2560 if torch.cuda.is_available() else 192  # On a GPU, one of SIPaKMeD's size.
+    with tempfile.TemporaryDirectory() as scratch:
+        console.quiet = True
+        cells = lay_out(survey(read_table(data)).table, epoch, Path(scratch, "cells"))
+        print(f"\n{HEADER}", flush=True)
+        for name in TASKS:
+            compare(name, cells, rounds)
 
-    def second_epoch(_: int) -> None:
-        marks.append(time.perf_counter())
-        if len(marks) == 2:
-            raise StopIteration  # Lightning takes it for the end of training.
 
-    plain.train(make(), plain.Cells(root, settings.size, "none", False), 32, second_epoch)
-    each_time = FROZEN_EPOCHS * (marks[1] - marks[0])
-    print(
-        f"\nThe frozen ensemble, {FROZEN_EPOCHS} epochs of {len(data.training_set())} images\n"
-        f"  cervai {once:.1f} s; recomputing features {each_time:.1f} s (its second epoch, "
-        f"{FROZEN_EPOCHS} times): {each_time / once:.1f} times faster",
-        flush=True,
-    )
+if __name__ == "__main__":
+    main()

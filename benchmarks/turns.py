@@ -15,6 +15,7 @@ import torch
 # A contender works in rounds, and calls this after each with the images that it got through.
 Turn = Callable[[int], None]
 Contender = Callable[[Turn], object]
+HEADER = "| Stage | Code | Images/s | GB | Ratio (range) |\n|---|---|--:|--:|--:|"
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Result:
         return f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
-def peak_memory() -> float:
+def _peak_memory() -> float:
     if sys.platform == "linux":  # Its `ru_maxrss` starts at the parent's.
         return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1e6
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
@@ -45,7 +46,7 @@ def _compete(contender: Contender, referee: Connection) -> None:
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
             gpu = torch.cuda.max_memory_allocated() / 1e9
-        referee.send((images / (time.perf_counter() - started), peak_memory(), gpu))
+        referee.send((images / (time.perf_counter() - started), _peak_memory(), gpu))
         referee.recv()
         started = time.perf_counter()
 
@@ -78,9 +79,10 @@ def race(contenders: Mapping[str, Contender], rounds: int) -> dict[str, Result]:
     }
 
 
-def show(title: str, results: Mapping[str, Result]) -> None:
-    print(f"\n{title}")
+def show(stage: str, results: Mapping[str, Result]) -> None:
+    """A ratio is how many times as long as the first contender another takes."""
+    first = next(iter(results.values()))
     for name, result in results.items():
-        gpu = f", {result.gpu_memory:.2f} GB on the GPU" if result.gpu_memory else ""
-        rate = statistics.median(result.rates)
-        print(f"  {name:<16}{rate:>9.1f} images/s   {result.memory:.2f} GB{gpu}", flush=True)
+        gpu = f", and {result.gpu_memory:.2f} on the GPU" if result.gpu_memory else ""
+        rate, ratio = statistics.median(result.rates), "" if result is first else first.over(result)
+        print(f"| {stage} | {name} | {rate:.1f} | {result.memory:.2f}{gpu} | {ratio} |", flush=True)
