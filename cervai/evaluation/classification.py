@@ -46,6 +46,7 @@ class Scores:
         bins = confidence_bins(self.confidence)
         self._gaps = _indicator(bins, CALIBRATION_BINS, self.confidence - self.correct)
         self.shares = self._shares()
+        self._share_columns = np.column_stack(list(self.shares.values()))
 
     def _shares(self) -> dict[str, np.ndarray]:
         """Metrics that are a mean over some rows; NaN marks the other rows."""
@@ -74,7 +75,7 @@ class Scores:
         return (weights @ self._pairs).reshape(-1, len(self.classes), len(self.classes))
 
     def __call__(self, weights: np.ndarray) -> dict[str, np.ndarray]:
-        found = {name: weighted_mean(weights, values) for name, values in self.shares.items()}
+        found = dict(zip(self.shares, weighted_mean(weights, self._share_columns).T, strict=True))
         confusion = self.confusion(weights)
         hits = confusion.diagonal(axis1=1, axis2=2)
         actual, called = confusion.sum(axis=2), confusion.sum(axis=1)

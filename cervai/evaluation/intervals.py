@@ -41,7 +41,7 @@ def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
 
 
 def weighted_mean(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Over the rows whose value is defined."""
+    """Over the rows whose value is defined. `values` may have a column for each of many means."""
     defined = ~np.isnan(values)
     return ratio(weights @ np.where(defined, values, 0), weights @ defined.astype(float))
 
@@ -53,7 +53,7 @@ def _row_weights(groups: np.ndarray, resamples: int) -> Iterator[np.ndarray]:
     for start in range(0, resamples, chunk):
         draws = random.integers(len(names), size=(min(chunk, resamples - start), len(names)))
         counts = np.stack([np.bincount(row, minlength=len(names)) for row in draws])
-        yield counts[:, codes].astype(float)
+        yield counts.T.astype(float, order="C")[codes].T  # Whole lines are the quickest to copy.
 
 
 def resample(
