@@ -3,50 +3,56 @@
 python benchmarks/plain_prediction.py RUN IMAGES OUT
 """
 
+import json
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from PIL import Image
+from safetensors.torch import load_file
 from torchvision.transforms.functional import resize, to_tensor
 
-import cervai
 from cervai.imaging.views import render
-from cervai.inference.folder import networks
+from cervai.models.saved import build_network
 
 BATCH = 32
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def network(kind: Any, spec: dict[str, Any], weights: Path) -> torch.nn.Module:
+    built = build_network(kind, spec)
+    built.load_state_dict(load_file(weights))
+    return built.eval().to(DEVICE, memory_format=torch.contiguous_format)
+
+
+def batch_of(arrays: list[np.ndarray], side: int) -> torch.Tensor:
+    return torch.stack([resize(to_tensor(each), [side, side]) for each in arrays]).to(DEVICE)
 
 
 @torch.no_grad()
 def predict(run: Path, images: Path, out: Path) -> None:
-    model, device = cervai.load(run), "cuda" if torch.cuda.is_available() else "cpu"
-    assert model.masker, "The run has no segmenter."
-    (segmenter, mask_side), (classifier, side) = map(
-        networks(model).get, ("segmenter", "classifier-0")
-    )
-    for network in (segmenter, classifier):
-        network.to(memory_format=torch.contiguous_format)
-
-    def batch_of(arrays: list[np.ndarray], side: int) -> torch.Tensor:
-        return torch.stack([resize(to_tensor(each), [side, side]) for each in arrays]).to(device)
-
+    saved = json.loads((run / "model/model.json").read_text())
+    masks, spec = saved["segmenter"], saved["classifiers"][0]
+    segmenter = network("segmenter", masks["spec"], run / "model/segmenter.safetensors")
+    classifier = network("classifier", spec, run / "model/classifier-0.safetensors")
     paths, answers = sorted(images.iterdir()), []
     (out / "masks").mkdir(parents=True)
     for start in range(0, len(paths), BATCH):
         some, views = paths[start : start + BATCH], []
         cells = [np.array(Image.open(path).convert("RGB")) for path in some]
-        inputs, turns = batch_of(cells, mask_side), range(model.masker.turns)
+        inputs, turns = batch_of(cells, masks["size"]), range(masks["turns"])
         maps = sum(segmenter(inputs.rot90(k, (2, 3))).rot90(-k, (2, 3)) for k in turns)
         for path, cell, logits in zip(some, cells, maps, strict=True):
             mask = (resize(logits, list(cell.shape[:2])) > 0).sum(0).byte().cpu().numpy()
             Image.fromarray(mask).save(out / "masks" / f"{path.stem}.png")
-            views.append(render(model.info.view, cell, mask))
-        inputs, turns = batch_of(views, side), range(model.info.turns)
+            views.append(render(saved["view"], cell, mask))
+        inputs, turns = batch_of(views, spec["size"]), range(saved["turns"])
         looks = [classifier(inputs.rot90(k, (2, 3))).softmax(1) for k in turns]
         answers += torch.stack(looks).mean(0).tolist()
-    pd.DataFrame(answers, paths, model.classes).to_csv(out / "predictions.csv")
+    pd.DataFrame(answers, paths, saved["classes"]).to_csv(out / "predictions.csv")
 
 
 if __name__ == "__main__":
