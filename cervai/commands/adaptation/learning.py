@@ -17,10 +17,11 @@ from cervai.imaging.morphometry import OF_THE_CROP, OF_THE_MASK, measure
 from cervai.inference.calibration import Calibration
 from cervai.inference.evidence import Evidence
 from cervai.inference.masking import in_batches
-from cervai.inference.model import Masked, Model
+from cervai.inference.model import Masked, Model, Prediction
 from cervai.inference.refitting import UNKNOWN, Lessons, refitted
 from cervai.pipelines.calibrating import FAMILIAR, calibrated, with_slide_rule
 from cervai.pipelines.rounds import split_file_of
+from cervai.pipelines.scoring import prediction_rows
 from cervai.pipelines.stages import Segmentation, Stages, TrainVal
 from cervai.reporting.tracking import Tracker
 from cervai.store import key_of
@@ -60,6 +61,25 @@ def _stored(table: SampleTable, temperature: float) -> Evidence:
         np.stack(table.rows["embedding"].tolist()).astype(np.float32),
         *map(np.array, zip(*looks, strict=True)),
     )
+
+
+def before_and_after(original: Model, adapted: Model, table: SampleTable) -> list[pd.DataFrame]:
+    """Each model's predictions. Refitting keeps the networks, so they then run only once."""
+    models = (original, adapted)
+    if adapted.classifiers is not original.classifiers:
+        return [prediction_rows(model, table, model.run(table.images())) for model in models]
+    from_files = table.with_rows(table.rows.drop(columns="embedding", errors="ignore"))
+    evidence = evidence_of(original, from_files)
+    return [prediction_rows(model, table, _answers(model, evidence)) for model in models]
+
+
+def _answers(model: Model, evidence: Evidence) -> Iterator[Prediction]:
+    """Without their pictures, which no table shows."""
+    rows = zip(
+        *model.calibration.answers(evidence), evidence.features, evidence.measurements, strict=True
+    )
+    for probabilities, decision, review, unusual, *measured in rows:
+        yield Prediction(probabilities, decision, review, unusual, np.empty(0), None, *measured)
 
 
 def measurement_columns(model: Model, table: SampleTable) -> list[str]:

@@ -6,11 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from cervai import __version__
 from cervai.commands.adaptation import caution
 from cervai.commands.adaptation.gain import gain_of
+from cervai.commands.adaptation.learning import before_and_after
 from cervai.commands.adaptation.roles import Roles, counted
 from cervai.commands.trial import Trial
 from cervai.config.settings import Settings
@@ -24,7 +23,6 @@ from cervai.inference.model import Model
 from cervai.inference.refitting import FOLDS
 from cervai.pipelines.run_folder import RunFolder
 from cervai.pipelines.runner import fitted_values
-from cervai.pipelines.scoring import prediction_rows
 from cervai.pipelines.seen import Seen
 from cervai.reporting.examples import Examples
 from cervai.reporting.methods import epochs_of, grouping_sentence
@@ -36,10 +34,6 @@ CHOSEN = (
     "Some of the cells that measure the gain were chosen by a person or for their difficulty, and "
     "not at random, so the figures hold for cells like those."
 )
-
-
-def _predictions(model: Model, cells: SampleTable) -> pd.DataFrame:
-    return prediction_rows(model, cells, model.run(cells.images()))
 
 
 @dataclass(frozen=True)
@@ -62,8 +56,8 @@ class Record:
         data_key = key_of(["adapted", trial.model.info.identity, content_key(split.table)])
         run.begin(self.settings, data_key, split.as_rows())
         graded = trial.pipeline.graded(trial.model, test := split.part(0, "test"))
-        before = _predictions(trial.model, graded)
-        proven = caution.is_proven(gain_of(before, _predictions(adapted, graded), graded), graded)
+        before, after = before_and_after(trial.model, adapted, graded)
+        proven = caution.is_proven(gain_of(before, after, graded), graded)
         if not proven:
             adapted = caution.cautious(adapted, trial.model, tuned=bool(stages))
         # What is scored is what is shipped: the saved folder, on the raw files.
