@@ -101,8 +101,8 @@ def main() -> None:
             time_row(contenders, command, form, size, way, given.rounds)
     if "stages" in given.only:
         cells = given.data or drawn_cells(given.work, given.count)
-        command = checkout.command("-m", "benchmarks.training", cells, given.rounds)
-        raise SystemExit(subprocess.run(command, env=checkout.environment, check=False).returncode)
+        stages = checkout.command("-m", "benchmarks.training", cells, given.rounds)
+        raise SystemExit(subprocess.call(stages, env=checkout.environment))
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 def network(kind: Any, spec: dict[str, Any], weights: Path) -> torch.nn.Module:
     built = build_network(kind, spec)
     built.load_state_dict(load_file(weights))
-    return built.eval().to(DEVICE, memory_format=torch.contiguous_format)
+    return built.eval().to(DEVICE).to(memory_format=torch.contiguous_format)
 
 
 def batch_of(arrays: list[np.ndarray], side: int) -> torch.Tensor:
@@ -44,8 +44,8 @@ def predict(run: Path, images: Path, out: Path) -> None:
         some, views = paths[start : start + BATCH], []
         cells = [np.array(Image.open(path).convert("RGB")) for path in some]
         inputs, turns = batch_of(cells, masks["size"]), range(masks["turns"])
-        maps = sum(segmenter(inputs.rot90(k, (2, 3))).rot90(-k, (2, 3)) for k in turns)
-        for path, cell, logits in zip(some, cells, maps, strict=True):
+        looks = [segmenter(inputs.rot90(k, (2, 3))).rot90(-k, (2, 3)) for k in turns]
+        for path, cell, logits in zip(some, cells, torch.stack(looks).mean(0), strict=True):
             mask = (resize(logits, list(cell.shape[:2])) > 0).sum(0).byte().cpu().numpy()
             Image.fromarray(mask).save(out / "masks" / f"{path.stem}.png")
             views.append(render(saved["view"], cell, mask))

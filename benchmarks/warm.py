@@ -16,7 +16,7 @@ import cervai
 load = cache(cervai.load)
 
 
-def call(command: str, inputs: list[str], options: dict[str, Any], out: Path) -> None:
+def call(out: Path, command: str, inputs: list[str], options: dict[str, Any]) -> None:
     if command == "predict":
         load(inputs[0]).predict(inputs[1])
     elif command == "pipeline":
@@ -34,9 +34,9 @@ def cpu_seconds() -> float:
 
 def main() -> None:
     first, second, scratch = json.loads(sys.argv[1]), json.loads(sys.argv[2]), Path(sys.argv[3])
-    call(*first, out=scratch / "first")
+    call(scratch / "first", *first)
     started, cpu_before = time.perf_counter(), cpu_seconds()
-    call(*second, out=scratch / "out")
+    call(scratch / "out", *second)
     used = {"seconds": time.perf_counter() - started, "cpu_seconds": cpu_seconds() - cpu_before}
     (scratch / "seconds.json").write_text(json.dumps(used))
 

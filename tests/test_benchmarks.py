@@ -1,0 +1,36 @@
+"""The benchmark's processes run the checkout and the precision that its table names."""
+
+import pytest
+
+from benchmarks.processes import Checkout
+
+
+@pytest.fixture
+def folder(tmp_path):
+    files = {
+        "cervai/__init__.py": "__version__ = '0.0.1'",
+        "torch/__init__.py": "from torch import cpu",
+        "torch/cpu/__init__.py": "def _is_avx512_bf16_supported(): return True",
+    }
+    for name, code in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(code)
+    return tmp_path
+
+
+def test_another_checkout_runs_its_own_code(folder):
+    assert Checkout(folder, float32=False).version == "0.0.1"
+
+
+@pytest.mark.parametrize(("float32", "seen"), [(False, "False True"), (True, "False False")])
+def test_float32_hides_bfloat16_without_importing_torch(folder, float32, seen):
+    code = (
+        "import sys; early = 'torch' in sys.modules; import torch; "
+        "print(early, torch.cpu._is_avx512_bf16_supported())"
+    )
+    assert Checkout(folder, float32).output_of(code) == seen
+
+
+def test_a_command_that_fails_is_not_timed(folder):
+    with pytest.raises(SystemExit, match="no such cell"):
+        Checkout(folder, float32=False).run("-c", "raise SystemExit('no such ' + 'cell')")
