@@ -10,13 +10,21 @@ LEVELS = 5
 NORM_GROUPS = 8
 
 
+class _GroupNorm(nn.GroupNorm):
+    def forward(self, maps: Tensor) -> Tensor:
+        if not (self.training and maps.is_cpu):
+            return super().forward(maps)
+        # On few channels stored last, a CPU's backward pass takes as long as the rest of the step.
+        return super().forward(maps.contiguous()).contiguous(memory_format=torch.channels_last)
+
+
 def _block(inputs: int, outputs: int, improved: bool, dilation: int = 1) -> nn.Sequential:
     layers: list[nn.Module] = []
     for channels in (inputs, outputs):
         groups = math.gcd(NORM_GROUPS, outputs)
         layers += [
             nn.Conv2d(channels, outputs, 3, padding=dilation, dilation=dilation),
-            nn.GroupNorm(groups, outputs) if improved else nn.BatchNorm2d(outputs),
+            _GroupNorm(groups, outputs) if improved else nn.BatchNorm2d(outputs),
             nn.ReLU(inplace=True),
         ]
     return nn.Sequential(*layers)
