@@ -9,7 +9,7 @@ override DATA := $(value DATA)
 override OUT := $(value OUT)
 export DATA OUT PIPE CONFIG DEVICES
 
-.PHONY: train-pipeline compare test lint install bench gpu-check docker-cpu docker-cuda
+.PHONY: train-pipeline compare reproduce test lint install bench gpu-check docker-cpu docker-cuda
 
 # make train-pipeline PIPE=res_dcgan_roi [DATA=PATH] [CONFIG=NAME] [OUT=DIR] [DEVICES=N]
 #     [ARGS='--folds 5']
@@ -24,6 +24,11 @@ train-pipeline: install
 # make compare RUNS='runs/a runs/b' [OUT=DIR]
 compare: install
 	@$(BIN)/cervai compare $(RUNS) --out "$${OUT:-runs/comparison}" $(ARGS)
+
+# make reproduce DATA=FOLDER_OF_DATASETS [CONFIG=paper] [OUT=DIR] [ARGS='--only unet gan --jobs 2']
+reproduce: install
+	@exec $(BIN)/python -m reproduce $${DATA:+--data "$$DATA"} --config "$$CONFIG" \
+		--out "$${OUT:-runs/reproduce}" $(ARGS)
 
 test: install
 	$(BIN)/pytest -n 2 $(ARGS)

@@ -1,0 +1,1 @@
+"""`make reproduce`: the papers' claims, tested on public data."""
