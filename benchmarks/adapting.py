@@ -18,7 +18,7 @@ import pandas as pd
 from sklearn.model_selection import GroupShuffleSplit
 
 import cervai
-from cervai import hardware
+from cervai import cpu
 from cervai.commands.adaptation.learning import evidence_of, measurement_columns
 from cervai.commands.adaptation.roles import are_enough
 from cervai.commands.trial import open_trial
@@ -157,7 +157,7 @@ def main() -> None:
     ways.add_argument("--develop", action="store_true")
     ways.add_argument("--redraw", action="store_true", help="score other groups in each draw")
     given = parser.parse_args()
-    hardware.keep_freed_memory()
+    cpu.keep_freed_memory()
     labs = [embedded(run, data, given.cache) for run, data in given.on]
     design = given.draws, given.develop, given.redraw
     rows = pd.DataFrame(row for lab in labs for row in trials(lab, *design))

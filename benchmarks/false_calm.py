@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 import cervai
-from cervai import hardware
+from cervai import cpu
 from cervai.config.recipes import load_settings
 from cervai.data.readers import read_table
 from cervai.data.table import SampleTable
@@ -61,7 +61,7 @@ def main() -> None:
     parser.add_argument("--runs", type=Path, nargs="+", required=True)
     parser.add_argument("--fields", type=Path, help="a dataset of labelled whole fields")
     given = parser.parse_args()
-    hardware.keep_freed_memory()
+    cpu.keep_freed_memory()
     tables = {run: held_out(run) for run in given.runs}
     for run, own in tables.items():
         model = cervai.load(run)

@@ -19,7 +19,7 @@ from torch.utils.data import default_collate
 
 from benchmarks import plain
 from benchmarks.turns import HEADER, Turn, race, show
-from cervai import hardware
+from cervai import cpu, hardware
 from cervai.config.recipes import load_settings
 from cervai.console import console
 from cervai.data.loading.base import BaseDataModule
@@ -94,7 +94,7 @@ def theirs(name: str, settings: Any, root: Path, turn: Turn) -> None:
 
 def bare(name: str, settings: Any, root: Path, turn: Turn) -> None:
     """With cervai's precision, layout, optimiser and CUDA graph, and nothing else."""
-    hardware.keep_freed_memory()
+    cpu.keep_freed_memory()
     data, classes = _data(name, settings, root)
     cells, device = data.training_set(), hardware.device()
     batch = default_collate([cells[row] for row in range(settings.batch_size)])

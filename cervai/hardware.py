@@ -1,6 +1,5 @@
 """What the machine decides: device and precision. Never the recipe."""
 
-import ctypes
 import os
 import platform
 import re
@@ -9,14 +8,12 @@ import subprocess
 import sysconfig
 import threading
 import warnings
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import torch
 from torch.nn import functional
@@ -26,10 +23,6 @@ from cervai.errors import InputError
 
 Precision = Literal["32-true", "bf16-mixed", "16-mixed"]
 NO_GPUS = ("", "-1", "NoDevFiles")  # In CUDA_VISIBLE_DEVICES. The last is SLURM's.
-MOST_LANES = 4  # Each holds a tile's maps, and all share one interpreter.
-T = TypeVar("T")
-R = TypeVar("R")
-_lane = threading.local()
 INSTALL = "from pytorch.org/get-started/locally"
 
 
@@ -113,65 +106,35 @@ class _TokensAsPixels(TorchFunctionMode):
         return call(*given, **(named or {}))
 
 
-@contextmanager
-def _true_float32() -> Iterator[None]:
-    """A GPU's convolutions would keep only ten bits. All threads share this setting."""
-    allowed, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
-    try:
-        yield
-    finally:
-        torch.backends.cudnn.allow_tf32 = allowed
+class _TrueFloat32:
+    """A GPU's convolutions would keep only ten bits. All threads share this setting, so the first
+    to enter changes it, and the last to leave restores it.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._allowed = threading.Lock(), 0, True
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._allowed = torch.backends.cudnn.allow_tf32
+                torch.backends.cudnn.allow_tf32 = False
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                torch.backends.cudnn.allow_tf32 = self._allowed
+
+
+_true_float32 = _TrueFloat32()
 
 
 @contextmanager
 def predicting() -> Iterator[None]:
-    with _true_float32(), torch.no_grad(), _TokensAsPixels():
+    with _true_float32, torch.no_grad(), _TokensAsPixels():
         yield
-
-
-def side_by_side(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-    """`map`, with a thread for each core. That beats sharing out every layer of a small network.
-
-    One thread reads while another computes. A call from within `work` takes its items in turn.
-    """
-    cores = torch.get_num_threads()
-    if (lanes := min(cores, len(items), MOST_LANES)) < 2 or getattr(_lane, "taken", False):
-        yield from map(work, items)
-        return
-
-    def start() -> None:
-        _lane.taken = True
-        torch.get_num_threads()  # A new thread's first call would reset what is set next.
-        torch.set_num_threads(cores // lanes)
-
-    pool, waiting = ThreadPoolExecutor(lanes, initializer=start), deque[Future[R]]()
-    try:
-        with _true_float32():
-            for item in items:
-                waiting.append(pool.submit(work, item))
-                if len(waiting) > 4 * lanes:
-                    yield waiting.popleft().result()
-            while waiting:
-                yield waiting.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(cores)
-
-
-def keep_freed_memory() -> None:
-    """glibc would hand each step's tensors back to the system, and fault them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, most_mappings, libc = -1, -4, ctypes.CDLL(None)
-        libc.mallopt(trim_threshold, 2**30)
-        libc.mallopt(most_mappings, 0)
-
-
-def release_freed_memory() -> None:
-    """Maps of ever other sizes leave holes in glibc's heap, which would add up to a gigabyte."""
-    if platform.libc_ver()[0] == "glibc":
-        mapping_threshold, libc = -3, ctypes.CDLL(None)
-        libc.mallopt(mapping_threshold, 2**22)
-        libc.malloc_trim(0)
 
 
 def can_compile() -> bool:

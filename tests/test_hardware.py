@@ -1,5 +1,4 @@
 import os
-import threading
 
 import pytest
 import torch
@@ -82,19 +81,3 @@ def test_torch_must_have_code_for_the_gpu(monkeypatch, capability, builds, usabl
     else:
         with pytest.raises(InputError, match=rf"compute capability is {capability[0]}\.0"):
             hardware.require_usable_gpus()
-
-
-def test_work_side_by_side_keeps_its_order_and_the_threads():
-    def work(item):
-        inner = set(hardware.side_by_side(lambda _: threading.get_ident(), range(4)))
-        return item, torch.get_num_threads(), inner == {threading.get_ident()}
-
-    before = torch.get_num_threads()
-    torch.set_num_threads(2)
-    try:
-        assert list(hardware.side_by_side(work, range(30))) == [(n, 1, True) for n in range(30)]
-        with pytest.raises(ZeroDivisionError):
-            list(hardware.side_by_side(lambda n: 1 / n, [1, 0, 2]))
-        assert torch.get_num_threads() == 2
-    finally:
-        torch.set_num_threads(before)

@@ -11,7 +11,7 @@ import torch
 from lightning import LightningModule, Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
-from cervai import hardware
+from cervai import cpu, hardware
 from cervai.cli.task_arguments import Arguments, derives, dotted, in_full, pairs
 from cervai.commands.fit import save_fitted, why_no_model
 from cervai.components import Component, import_object, users_code
@@ -183,7 +183,7 @@ def _arguments(words: list[str]) -> Arguments:
 
 
 def run_task(words: list[str]) -> None:
-    hardware.keep_freed_memory()
+    cpu.keep_freed_memory()
     warnings.filterwarnings("ignore", "LightningCLI's args parameter")
     sys.path.append(str(Path.cwd()))
     try:

@@ -21,9 +21,8 @@ from cervai.evaluation.paired import paired_differences
 from cervai.files import write_text
 from cervai.inference import folder as model_folder
 from cervai.inference.export import write_onnx
-from cervai.inference.framing import classifier_input
-from cervai.inference.masking import network_input
 from cervai.inference.model import Model
+from cervai.inference.network import classifier_input, network_input
 from cervai.inference.quantisation import quantise
 from cervai.outputs import staged
 from cervai.pipelines.scoring import mask_rows, prediction_rows
@@ -42,9 +41,9 @@ def save_exported(model: Model, folder: Path, examples: Sequence[np.ndarray] | N
         write_onnx(network, size, path)
         # The finder stays in float32, since only the grading's loss is measured.
         if examples and name == "segmenter":
-            quantise(path, network_input(examples, size, network).cpu().numpy())
+            quantise(path, network_input(examples, size))
         elif views and name != "finder":
-            quantise(path, classifier_input(views, network).cpu().numpy())
+            quantise(path, classifier_input(views, network))
     model_folder.describe(model, folder, "onnx-int8" if examples else "onnx")
 
 

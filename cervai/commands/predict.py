@@ -13,7 +13,7 @@ import pandas as pd
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from cervai import hardware
+from cervai import cpu
 from cervai.commands.prediction_store import PredictionStore
 from cervai.commands.results import PathLike, Results, opened
 from cervai.config.recipes import data_options
@@ -61,7 +61,7 @@ def predict(
         trust: Modules that the model may import.
         quiet: Print nothing.
     """
-    hardware.keep_freed_memory()
+    cpu.keep_freed_memory()
     options = data_options(settings, only=set(COLUMN_SETTINGS) - {"label_column"})
     if (log := Screened(Path(out)).log_path).exists():  # Hidden, so the folder may look empty.
         raise InputError(f"{log} holds a reviewer's decisions. Give --out a new folder.")
@@ -108,7 +108,7 @@ class _Writer:
         return table
 
     def _results(self) -> Iterator[Prediction]:
-        waiting: deque[Sample] = deque()  # The model reads a batch ahead of its results.
+        waiting: deque[Sample] = deque()  # The model reads ahead of its results.
 
         def pixels() -> Iterator[np.ndarray]:
             for sample in self.reader:

@@ -9,12 +9,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 import torch
 from torch import Tensor, nn
 
 from cervai.errors import InputError
-from cervai.inference.runtime import INPUT, ExportedNetwork, data_file
+from cervai.inference.runtime import INPUT, ExportedNetwork, as_images, data_file
 
 TOLERANCE = 2e-3  # Of the largest output, on random pixels.
 ONE_FILE_BYTES = 1536 * 2**20  # An ONNX file holds at most 2 GB, so more go beside it.
@@ -54,7 +55,7 @@ def _traced(network: nn.Module, example: Tensor, names: list[str], free: dict[in
 
 def write_onnx(network: nn.Module, side: int, path: Path) -> None:
     """For any number of inputs and, for a finder, any size. The file is checked against it."""
-    shape, names = (getattr(network, "channels", 3), side, side), ["logits"]
+    shape, names = (3, side, side, getattr(network, "channels", 3)), ["logits"]
     free: dict[int, Any] = {}
     if getattr(network, "takes_any_size", False):
         free |= {axis: 32 * torch.export.Dim(name, min=1) for axis, name in ((2, "h"), (3, "w"))}
@@ -62,7 +63,8 @@ def write_onnx(network: nn.Module, side: int, path: Path) -> None:
         network, names = _WithFeatures(network), ["logits", "features"]
     network = copy.deepcopy(network).cpu().eval()
     network.to(memory_format=torch.contiguous_format)
-    example = torch.rand(3, *shape, generator=torch.Generator().manual_seed(0))
+    pixels = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    example = torch.from_numpy(as_images(pixels))
     program = _traced(network, example, names, free)
     data_file(path).unlink(missing_ok=True)
     weights = sum(tensor.nbytes for tensor in network.state_dict().values())
@@ -74,7 +76,7 @@ def write_onnx(network: nn.Module, side: int, path: Path) -> None:
     path.write_bytes(model.SerializeToString())
     with torch.no_grad():
         outputs = network(example)
-    expected = outputs if isinstance(outputs, Tensor) else outputs[0]
-    gap = (ExportedNetwork({}, path)(example) - expected).abs().max()
-    if not gap <= TOLERANCE * expected.abs().max().clamp(min=1):
+    expected = (outputs if isinstance(outputs, Tensor) else outputs[0]).numpy()
+    gap = np.abs(ExportedNetwork({}, path).infer(pixels)[0] - expected).max()
+    if not gap <= TOLERANCE * max(1, np.abs(expected).max()):
         raise InputError(f"ONNX Runtime's answers differ by {gap:.2g}. Use this model unexported.")

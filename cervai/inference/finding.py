@@ -9,16 +9,14 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn import functional
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.special import expit
 
-from cervai import hardware
 from cervai.imaging.extractor import extract_cells
 from cervai.imaging.slides import Scan
 from cervai.imaging.tiling import Tile, tiles_of
-from cervai.models.finder import STRIDE
-from cervai.models.tensors import as_input, finite
+from cervai.inference.network import finite
+from cervai.models.specs import STRIDE
 
 TILE, PAPER_TILE = 1536, 2048
 ALIGNMENT = 32
@@ -78,13 +76,12 @@ class LearnedFinder:
             Cell(x, y, peak) for (x, y), peak in zip(points, heights[owned].tolist(), strict=True)
         ]
 
-    @hardware.predicting()
-    def _heat(self, pixels: np.ndarray) -> Tensor:
-        inputs = torch.from_numpy(pixels)[None]
-        inputs = as_input(inputs.to(next(self.network.parameters(), inputs).device))
-        flips = [(), (2, 3), (2,), (3,)][: self.turns]
-        maps = [self.network(inputs.flip(axes)).flip(axes).sigmoid() for axes in flips]
-        return finite(torch.cat(maps).mean(dim=0), "finder").cpu()
+    def _heat(self, pixels: np.ndarray) -> np.ndarray:
+        maps = []
+        for axes in [(), (0, 1), (0,), (1,)][: self.turns]:
+            logits = self.network.infer(np.flip(pixels, axes)[None])[0]
+            maps.append(expit(np.flip(logits[0, 0], axes)))
+        return finite(np.mean(maps, axis=0), "finder")
 
 
 def _trimmed(tile: Tile, occupied: Tile) -> Tile:
@@ -94,20 +91,19 @@ def _trimmed(tile: Tile, occupied: Tile) -> Tile:
     return Tile(*start.tolist(), *stop.tolist())
 
 
-def _peaks(heat: Tensor, threshold: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _peaks(heat: np.ndarray, threshold: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each peak's place and finer centre, both as x, y, and its height."""
-    _, highest = functional.max_pool2d(heat, PEAK_SIDE, 1, PEAK_SIDE // 2, return_indices=True)
-    own = highest == torch.arange(heat.numel()).view_as(heat)
-    _, rows, columns = torch.nonzero(own & (heat >= threshold)).numpy().T
-    padded, offsets = np.pad(heat[0].numpy(), 1, "edge"), np.arange(3)
+    rows, columns = np.nonzero(heat >= threshold)
+    fenced = np.pad(heat, PEAK_SIDE // 2, constant_values=-np.inf)
+    windows = sliding_window_view(fenced, (PEAK_SIDE, PEAK_SIDE))[rows, columns]
+    # Of equal neighbours, the first is the peak.
+    own = windows.reshape(-1, PEAK_SIDE**2).argmax(axis=1) == PEAK_SIDE**2 // 2
+    rows, columns = rows[own], columns[own]
+    padded, offsets = np.pad(heat, 1, "edge"), np.arange(3)
     around = padded[rows[:, None, None] + offsets[:, None], columns[:, None, None] + offsets] ** 2
     shifts = np.stack([around.sum(axis=axis) @ (offsets - 1) for axis in (1, 2)], axis=1)
     places = np.stack([columns, rows], axis=1)
-    return (
-        places,
-        places + shifts / around.sum(axis=(1, 2))[:, None],
-        heat[0, rows, columns].numpy(),
-    )
+    return (places, places + shifts / around.sum(axis=(1, 2))[:, None], heat[rows, columns])
 
 
 @dataclass(frozen=True)

@@ -9,27 +9,24 @@ from typing import Any, Literal
 
 import numpy as np
 import safetensors.numpy
-import safetensors.torch
-import torch
 from pydantic import ValidationError
 from safetensors import SafetensorError
-from torch import nn
 
-from cervai import __version__, hardware
+from cervai import __version__
 from cervai.errors import InputError
 from cervai.files import read_json, write_json
 from cervai.fingerprint import sha256_of
 from cervai.inference.abstention import Abstention
 from cervai.inference.calibration import Calibration, Scaling
 from cervai.inference.finding import Finder, LearnedFinder, ThresholdFinder
+from cervai.inference.lesions import LesionModel
 from cervai.inference.masking import Masker
 from cervai.inference.model import Model, ModelInfo
 from cervai.inference.outlining import DESCRIBED, Outliner
-from cervai.inference.probe import probe, require_unchanged
 from cervai.inference.single_networks import FinderModel, MaskModel, OutlineModel, TileModel
 from cervai.inference.slide_folder import GRADER, load_grader, save_grader
 from cervai.integrity import is_readable
-from cervai.models.saved import Kind, build_network, is_pickled
+from cervai.models.specs import Kind, is_pickled
 from cervai.store import key_of
 
 Runtime = Literal["torch", "onnx", "onnx-int8"]
@@ -41,36 +38,12 @@ ABSTENTION = "reviewer.safetensors"
 ARCHITECTURE = "architecture.pt"
 
 
-def save_weights(network: nn.Module, path: Path) -> None:
-    state = {  # Copies, since safetensors refuses tied weights.
-        name: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
-        for name, tensor in network.state_dict().items()
-    }
-    # Written here, as safetensors' own files are private to their owner whatever the umask.
-    path.write_bytes(safetensors.torch.save(state))
-
-
-def load_weights(network: nn.Module, path: Path) -> Any:
-    """Returns the network, ready to predict."""
-    network.load_state_dict(safetensors.torch.load_file(path))
-    return ready(network)
-
-
-def ready(network: nn.Module) -> Any:
-    return network.eval().to(hardware.device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
-
-
-def _masker_of(model: Model) -> Masker | None:
-    """A model has at most one segmenter."""
-    return model.outliner.masker if model.outliner else model.masker or model.lesion_masker
-
-
 def networks(model: Model) -> dict[str, tuple[Any, int]]:
     """Each network and the side of its input, under the name of its file."""
     found: dict[str, tuple[Any, int]] = {
         f"classifier-{i}": (net, net.spec["size"]) for i, net in enumerate(model.classifiers)
     }
-    if masker := _masker_of(model):
+    if masker := model.segmenter:
         found["segmenter"] = masker.network, masker.size
     if isinstance(model.finder, LearnedFinder):
         found["finder"] = model.finder.network, FINDER_SAMPLE
@@ -81,6 +54,8 @@ def networks(model: Model) -> dict[str, tuple[Any, int]]:
 
 def save_model(model: Model, folder: Path) -> str:
     """Returns the model's identity."""
+    from cervai.inference.weights import save_weights
+
     folder.mkdir(parents=True, exist_ok=True)
     (folder / DESCRIPTION).unlink(missing_ok=True)  # It is written last.
     for name, (network, _) in networks(model).items():
@@ -120,7 +95,7 @@ def _files(saved: dict[str, Any], present: Container[str]) -> list[str]:
 def describe(model: Model, folder: Path, runtime: Runtime) -> str:
     """Write all of a model folder but its networks, and return the model's identity."""
     segmenter = None
-    if masker := _masker_of(model):
+    if masker := model.segmenter:
         segmenter = {"spec": masker.network.spec, "size": masker.size, "turns": masker.turns}
         segmenter |= model.outliner.described() if model.outliner else {}
     finder: dict[str, Any] | None = {"method": "thresholds"} if model.finder else None
@@ -145,6 +120,8 @@ def describe(model: Model, folder: Path, runtime: Runtime) -> str:
         "slide_grader": model.slide_grader and save_grader(model.slide_grader, folder),
     }
     if runtime == "torch":
+        from cervai.inference.probe import probe
+
         description["probes"] = {name: probe(net) for name, (net, _) in networks(model).items()}
     present = [path.name for path in folder.iterdir()]
     description["sha256"] = _checksums(folder, _files(description, present))
@@ -230,12 +207,13 @@ def _calibration(saved: dict[str, Any], folder: Path, info: ModelInfo) -> Calibr
 
 def _assembled(saved: dict[str, Any], folder: Path, trust: Collection[str]) -> Model:
     def network(kind: Kind, spec: dict[str, Any], name: str) -> Any:
+        """Each runtime takes long to import, so only the model's own is."""
         if saved["runtime"] == "torch":
+            from cervai.inference.weights import load_network
+
             pickled = (folder / f"{name}.{ARCHITECTURE}").read_bytes() if is_pickled(spec) else b""
-            built = build_network(kind, spec, trust, pickled)
-            load_weights(built, folder / f"{name}.safetensors")
-            require_unchanged(built, saved.get("probes", {}).get(name))
-            return built
+            weights, probed = folder / f"{name}.safetensors", saved.get("probes", {}).get(name)
+            return load_network(kind, spec, weights, trust, pickled, probed)
         from cervai.inference.runtime import ExportedNetwork
 
         return ExportedNetwork(spec, folder / f"{name}.onnx")
@@ -254,7 +232,7 @@ def _assembled(saved: dict[str, Any], folder: Path, trust: Collection[str]) -> M
     ]
     calibration = _calibration(saved, folder, info)
     if info.lesions:
-        return Model(info, members, calibration, lesion_masker=masker, folder=folder)
+        return LesionModel(info, members, calibration, lesion_masker=masker, folder=folder)
     parts: Any = {"finder": finder, "folder": folder}
     if part := saved.get("slide_grader"):
         encoder = network("classifier", part["encoder"], "encoder")

@@ -5,15 +5,10 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, TypeVar
 
+import cv2
 import numpy as np
-import torch
-from torch import Tensor, nn
-from torch.nn import functional
 
-from cervai import hardware
-from cervai.imaging.geometry import resize_image
-from cervai.models.segmenter import Segmenter
-from cervai.models.tensors import as_input, finite, region_labels
+from cervai.inference.network import Network, finite, network_input
 
 T = TypeVar("T")
 BATCH_IMAGES = 32
@@ -34,17 +29,11 @@ def in_batches(
         yield batch
 
 
-def network_input(images: Sequence[np.ndarray], side: int, network: nn.Module) -> Tensor:
-    pixels = torch.from_numpy(np.stack([resize_image(image, side) for image in images]))
-    # An exported network has no parameters, and runs on the CPU.
-    return as_input(pixels.to(next(network.parameters(), pixels).device))
-
-
 @dataclass(frozen=True)
 class Masker:
     """A trained segmenter with its preprocessing. It averages over `turns` quarter turns."""
 
-    network: Segmenter
+    network: Network
     size: int
     turns: int
 
@@ -52,13 +41,13 @@ class Masker:
     def regions(self) -> int:
         return self.network.spec["regions"]
 
-    @hardware.predicting()
     def logits(self, images: Sequence[np.ndarray]) -> np.ndarray:
-        inputs = network_input(images, self.size, self.network)
+        pixels = network_input(images, self.size)
         turned = [
-            self.network(inputs.rot90(k, (2, 3))).rot90(-k, (2, 3)) for k in range(self.turns)
+            np.rot90(self.network.infer(np.rot90(pixels, k, (1, 2)))[0], -k, (2, 3))
+            for k in range(self.turns)
         ]
-        return finite(torch.stack(turned).mean(dim=0), "segmenter").cpu().numpy()
+        return finite(np.mean(turned, axis=0), "segmenter")
 
     def __call__(self, images: Sequence[np.ndarray]) -> list[np.ndarray]:
         return list(map(mask_from_logits, self.logits(images), images))
@@ -66,6 +55,11 @@ class Masker:
 
 def mask_from_logits(logits: np.ndarray, image: np.ndarray) -> np.ndarray:
     """Resizing logits, not labels, keeps outlines smooth and in place."""
-    small = torch.from_numpy(logits)[None].float()
-    full = functional.interpolate(small, image.shape[:2], mode="bilinear")
-    return region_labels(full > 0)[0].numpy()
+    size = image.shape[1::-1]
+    full = np.stack([cv2.resize(region, size) for region in logits.astype(np.float32)])
+    return region_labels(full > 0)
+
+
+def region_labels(inside: np.ndarray) -> np.ndarray:
+    """From … × regions × height × width, true or false. A nucleus counts only inside a cell."""
+    return (inside & inside[..., :1, :, :]).sum(axis=-3, dtype=np.uint8)

@@ -6,90 +6,38 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from PIL import Image
-from pydantic import BaseModel, Field
-from torch import Tensor
 
-from cervai import hardware
+from cervai import cpu
 from cervai.console import say
 from cervai.data.inputs import Input, find_inputs, inputs_from
 from cervai.data.left_out import LeftOut
-from cervai.data.table import SampleTable
 from cervai.errors import InputError
 from cervai.evaluation.decision import ABNORMAL_FROM, p_abnormal
 from cervai.imaging.appearance import appearance, is_flat
 from cervai.imaging.morphometry import MEASUREMENTS, as_columns, measure
-from cervai.imaging.views import View, render
+from cervai.imaging.views import render
 from cervai.inference.abstention import SHIFTED, UNLIKE
 from cervai.inference.calibration import Calibration
+from cervai.inference.ensemble import classify
 from cervai.inference.evidence import Evidence
 from cervai.inference.finding import Finder
-from cervai.inference.framing import classifier_input
 from cervai.inference.masking import Masker, in_batches
+from cervai.inference.model_info import ModelInfo
 from cervai.inference.optics import Optics
 from cervai.inference.outlining import Outliner
-from cervai.inference.ruler import Ruler
 from cervai.inference.samples import SampleReader
 from cervai.inference.slide_model import SlideGrader
-from cervai.inference.slide_rule import DISCOUNTS
-from cervai.models.classifier import majority_vote
-from cervai.models.registry import preprocessing_of
-from cervai.models.tensors import finite
 
 ImageLike = str | os.PathLike[str] | np.ndarray | Image.Image
 Images = ImageLike | Iterable[ImageLike]
 Masked = tuple[np.ndarray, np.ndarray | None]
+_AHEAD = 2  # Batches for each lane, which keeps them busy and memory flat.
 _NONE = np.empty(0)  # In place of a picture, which a table must not keep in memory.
-
-
-class ModelInfo(BaseModel, frozen=True):
-    """All of a model that is neither weights nor calibration."""
-
-    variant: str
-    trained_on: str
-    synthetic: bool
-    classes: list[str]
-    abnormal: list[str]
-    grades: dict[str, int]
-    view: View = "image"
-    crop: int | None = None
-    turns: int = Field(default=1, ge=1, le=4)
-    turn_from: float = 0  # Below this p_abnormal, the first look is the only one.
-    averaged: bool = False
-    levelled: bool = False  # Squares are cut from fields whose glass is levelled.
-    faint: float = 1  # The share of the finder's threshold that a surely abnormal cell needs.
-    ruler: Ruler | None = None
-    microns: float | None = None
-    prescale: float = 1  # What brought a slides model's training images to its own pixels.
-    lesions: Literal["morphology", "learned"] | None = None
-    weak: bool = False
-    discount: float = DISCOUNTS[0]  # Of a cell's odds of abnormal, when cells grade a slide.
-    validation: dict[str, float] = {}
-    radius: float | None = None  # Within which a found cell matched a mark in its run.
-    patches: int | None = None
-    identity: str = ""  # Of the trained weights. An export keeps its original's.
-
-    @classmethod
-    def of(cls, table: SampleTable, **more: Any) -> "ModelInfo":
-        """For a model that learned from this dataset."""
-        known = {
-            "trained_on": table.describe(),
-            "synthetic": table.synthetic,
-            "classes": table.classes,
-            "abnormal": table.abnormal or (),
-            "grades": table.grades,
-            "microns": table.microns,
-        }
-        return cls.model_validate(known | more)
-
-    @property
-    def is_abnormal(self) -> np.ndarray:
-        return np.isin(self.classes, self.abnormal)
 
 
 @dataclass(frozen=True)
@@ -117,7 +65,6 @@ class Model:
     calibration: Calibration
     masker: Masker | None = None
     finder: Finder | None = None
-    lesion_masker: Masker | None = None
     folder: Path = Path()
     outliner: Outliner | None = None
     slide_grader: SlideGrader | None = None
@@ -129,6 +76,11 @@ class Model:
     @property
     def classes(self) -> list[str]:
         return self.info.classes
+
+    @property
+    def segmenter(self) -> Masker | None:
+        """A model has at most one, whatever it serves."""
+        return self.outliner.masker if self.outliner else self.masker
 
     @property
     def exported(self) -> bool:
@@ -191,8 +143,8 @@ class Model:
 
     def brief(self) -> "Model":
         """Enough for features, which come from one view of the first network."""
-        info = self.info.model_copy(update={"turns": 1, "lesions": None})
-        return replace(self, info=info, classifiers=self.classifiers[:1])
+        info = self.info.model_copy(update={"turns": 1})
+        return Model(info, self.classifiers[:1], self.calibration, self.masker)
 
     def trained_at(self, microns: float | None) -> "Model":
         """With the microns a pixel of its training images, if the user gives them."""
@@ -220,63 +172,32 @@ class Model:
     def evidence(self, cells: Iterable[Masked]) -> Evidence:
         """For images that come with this model's own masks."""
         batches = in_batches(cells, lambda cell: cell[0].nbytes)
-        return Evidence.joined(self._examine(batch)[0] for batch in batches)
+        examined = cpu.side_by_side(self._examine, batches, _AHEAD)
+        return Evidence.joined(evidence for evidence, _ in examined)
 
     def run(self, images: Iterable[np.ndarray]) -> Iterator[Prediction]:
-        """Stream predictions for 8-bit RGB images."""
-        for batch in in_batches(images):
-            masks: Sequence[Any] = self.masker(batch) if self.masker else [None] * len(batch)
-            evidence, views = self._examine(list(zip(batch, masks, strict=True)))
-            answers = self.calibration.answers(evidence)
-            if self.info.lesions:
-                called = self.calibration.abnormal[answers.decision]
-                masks = list(map(self.lesion_map, batch, called))
-            parts = (*answers, views, masks, evidence.features, evidence.measurements)
-            yield from (Prediction(*row) for row in zip(*parts, strict=True))
+        """Stream predictions for 8-bit RGB images, in their order. It reads a few batches ahead."""
+        for results in cpu.side_by_side(self.predict_batch, in_batches(images), _AHEAD):
+            yield from results
+
+    def predict_batch(self, images: list[np.ndarray]) -> list[Prediction]:
+        masks: Sequence[Any] = self.masker(images) if self.masker else [None] * len(images)
+        evidence, views = self._examine(list(zip(images, masks, strict=True)))
+        answers = self.calibration.answers(evidence)
+        parts = (*answers, views, masks, evidence.features, evidence.measurements)
+        return [Prediction(*row) for row in zip(*parts, strict=True)]
 
     def _examine(self, cells: list[Masked]) -> tuple[Evidence, list[np.ndarray]]:
         """With each image's view."""
         views = [render(self.info.view, image, mask) for image, mask in cells]
         empty = [is_flat(image) or (mask is not None and not mask.any()) for image, mask in cells]
         evidence = Evidence(
-            *self._classify(views),
+            *classify(self.classifiers, views, self.info),
             measurements=np.stack([measure(image, mask) for image, mask in cells]),
             appearance=np.stack([appearance(image) for image, _ in cells]),
             empty=np.array(empty),
         )
         return evidence, views
-
-    @hardware.predicting()
-    def _classify(self, views: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        """The probabilities, and the first network's features of the unturned views."""
-        opinions, features = [], []
-        for member in self.classifiers:
-            inputs = classifier_input(views, member)
-            logits, pooled = member.outputs(inputs)
-            opinions.append(self._with_turns(member, inputs, finite(logits, "classifier")))
-            features.append(finite(pooled, "classifier"))
-        stacked = torch.stack(opinions)
-        joint = stacked.mean(dim=0) if self.info.averaged else majority_vote(stacked)
-        return joint.cpu().numpy().astype(float), features[0].cpu().numpy()
-
-    def _with_turns(self, member: Any, inputs: Tensor, logits: Tensor) -> Tensor:
-        """The mean over quarter turns. Plainly normal images keep their first answer."""
-        opinion, info = logits.softmax(dim=1), self.info
-        rows = torch.arange(len(opinion))
-        if info.turn_from and info.abnormal:
-            rows = rows[opinion.cpu()[:, info.is_abnormal].sum(dim=1) >= info.turn_from]
-        if info.turns > 1 and len(rows):
-            turned = [member.outputs(inputs[rows].rot90(k, (2, 3))) for k in range(1, info.turns)]
-            looks = finite(torch.stack([logits[rows], *(each for each, _ in turned)]), "classifier")
-            opinion[rows] = looks.softmax(dim=2).mean(dim=0)
-        return opinion
-
-    def lesion_map(self, image: np.ndarray, called_abnormal: bool) -> np.ndarray:
-        if not called_abnormal:
-            return np.zeros(image.shape[:2], np.uint8)
-        if self.lesion_masker:
-            return self.lesion_masker([image])[0].clip(max=1)
-        return preprocessing_of(self.classifiers[0].spec).lesion_map(image)
 
     def table(self, results: Iterable[Prediction]) -> pd.DataFrame:
         """The model's columns of `predictions.csv`, to be finished by `with_batch_marks`."""

@@ -16,7 +16,7 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from cervai.errors import InputError
 from cervai.inference.export import quiet
-from cervai.inference.runtime import INPUT, data_file
+from cervai.inference.runtime import INPUT, as_images, data_file
 
 BATCH = 4
 TRANSPARENT = ("Add", "Relu", "MaxPool")
@@ -37,7 +37,7 @@ def quantise(path: Path, examples: np.ndarray) -> None:
     model, is_large = onnx.load(path, load_external_data=False), data_file(path).exists()
     kinds = Counter(node.op_type for node in model.graph.node)
     step = model.graph.input[0].type.tensor_type.shape.dim[0].dim_value or BATCH  # If it is fixed.
-    batches = [np.ascontiguousarray(examples[i : i + step]) for i in range(0, len(examples), step)]
+    batches = [as_images(examples[i : i + step]) for i in range(0, len(examples), step)]
     with quiet():
         if kinds["MatMul"] > kinds["Conv"]:
             _quantise_products(path, is_large)

@@ -9,12 +9,11 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import BaseModel
 
-from cervai import hardware
 from cervai.imaging.blobs import SIZE_WINDOW, spot_size
 from cervai.imaging.slides import Scan
 from cervai.imaging.tiling import Tile
 from cervai.inference.finding import LearnedFinder
-from cervai.inference.masking import network_input
+from cervai.inference.network import network_input
 
 WINDOW, WINDOWS = 128, 6
 STAINED, LEAST_STAINED = 200, 0.15  # A level of the darkest colour, and a share of a window.
@@ -56,11 +55,10 @@ def windows_at(
     return windows
 
 
-@hardware.predicting()
 def textures(finder: LearnedFinder, windows: Sequence[np.ndarray]) -> np.ndarray:
     """As logarithms, in which more cells only add a constant."""
-    inputs = network_input(windows, WINDOW, finder.network)
-    return finder.network.outputs(inputs)[1].abs().add(0.01).log().cpu().numpy()
+    features = finder.network.infer(network_input(windows, WINDOW))[1]
+    return np.log(np.abs(features) + 0.01)
 
 
 def nucleus_sizes(finder: LearnedFinder, scan: Scan, octaves: float) -> np.ndarray:

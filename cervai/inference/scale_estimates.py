@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cervai import hardware
+from cervai import cpu
 from cervai.errors import InputError
 from cervai.imaging.slides import Scan, open_scan
 from cervai.inference.finding import LearnedFinder
@@ -45,7 +45,7 @@ def _measured(measure: Callable[[Scan], Any], sources: Sequence[Source]) -> dict
             return measure(scan) if len(stained_places(scan, 1)) else None
         return None
 
-    pairs = zip(sources, hardware.side_by_side(read, sources), strict=True)
+    pairs = zip(sources, cpu.side_by_side(read, sources), strict=True)
     return {source: value for source, value in pairs if value is not None}
 
 

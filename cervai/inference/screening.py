@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cervai import hardware
+from cervai import cpu
 from cervai.console import progress_bar
 from cervai.imaging.slides import Scan
 from cervai.imaging.tiling import Tile
@@ -101,7 +101,7 @@ def screen_scan(
             return CellTable.load(kept)
         cells = _described(model, scan, scale, box, microns)
         if scan.is_slide and len(cells):
-            hardware.release_freed_memory()
+            cpu.release_freed_memory()
         if kept and len(cells):
             cells.save(kept)
         return cells
@@ -109,7 +109,7 @@ def screen_scan(
     if journal:
         journal.mkdir(parents=True, exist_ok=True)
     tiles = finder.tiles(scan, scale, tile)
-    parts = hardware.side_by_side(screened, tiles)
+    parts = cpu.side_by_side(screened, tiles)
     if scan.is_slide:
         with progress_bar() as bar:
             parts = iter(list(bar.track(parts, len(tiles), description="Screening")))

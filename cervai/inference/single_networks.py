@@ -10,7 +10,6 @@ from cervai.errors import InputError
 from cervai.imaging.morphometry import MEASUREMENTS, as_columns, measure
 from cervai.imaging.slides import scan_of
 from cervai.inference.finding import find_all
-from cervai.inference.masking import in_batches
 from cervai.inference.model import Model, Prediction
 from cervai.inference.samples import SampleReader
 
@@ -24,11 +23,10 @@ def _ungraded(image: np.ndarray, mask: np.ndarray | None, values: np.ndarray) ->
 class MaskModel(Model):
     """Gives masks and their measurements."""
 
-    def run(self, images: Iterable[np.ndarray]) -> Iterator[Prediction]:
+    def predict_batch(self, images: list[np.ndarray]) -> list[Prediction]:
         assert self.masker
-        for batch in in_batches(images):
-            for image, mask in zip(batch, self.masker(batch), strict=True):
-                yield _ungraded(image, mask, measure(image, mask))
+        pairs = zip(images, self.masker(images), strict=True)
+        return [_ungraded(image, mask, measure(image, mask)) for image, mask in pairs]
 
     def tabulate(self, results: Iterable[Prediction], reader: SampleReader) -> pd.DataFrame:
         measured = np.reshape([each.measurements for each in results], (-1, len(MEASUREMENTS)))

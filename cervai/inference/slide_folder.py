@@ -5,13 +5,10 @@ from typing import Any
 
 import numpy as np
 import safetensors.numpy
-import torch
 
-from cervai import hardware
 from cervai.inference.abstention import FeatureGaussian
 from cervai.inference.slide_model import SlideGrader, SlideInfo
 from cervai.inference.tile_encoder import TileEncoder
-from cervai.models.attention import AttentionMIL
 
 GRADER = "slide-grader.safetensors"
 _FAMILIAR = "familiar."
@@ -32,9 +29,9 @@ def save_grader(grader: SlideGrader, folder: Path) -> dict[str, Any]:
 
 
 def load_grader(saved: dict[str, Any], folder: Path, encoder: Any) -> SlideGrader:
+    from cervai.inference.weights import load_attention  # In PyTorch even in an export.
+
     arrays = safetensors.numpy.load_file(folder / GRADER)
-    network = AttentionMIL(**saved["network"])
-    network.load_state_dict({name: torch.tensor(arrays[name]) for name in network.state_dict()})
     familiar = {
         name.removeprefix(_FAMILIAR): each
         for name, each in arrays.items()
@@ -42,7 +39,7 @@ def load_grader(saved: dict[str, Any], folder: Path, encoder: Any) -> SlideGrade
     }
     return SlideGrader(
         TileEncoder(encoder, saved["side"]),
-        network.eval().to(hardware.device()),
+        load_attention(saved["network"], arrays),
         FeatureGaussian(**familiar),
         SlideInfo.model_validate(saved),
     )

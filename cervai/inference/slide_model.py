@@ -2,23 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from pydantic import BaseModel
 
-from cervai import hardware
 from cervai.data.clinical import ClinicalColumn
 from cervai.evaluation.decision import decide, p_abnormal
 from cervai.imaging.slides import Scan
 from cervai.inference.abstention import CLOSE, FEATURE_SLACK, UNLIKE, FeatureGaussian, margins
 from cervai.inference.cell_table import CellTable
+from cervai.inference.network import finite
 from cervai.inference.slide_blend import Blend, cell_summary, quantiles
 from cervai.inference.tile_encoder import TileEncoder
-from cervai.models.attention import AttentionMIL, TileOutputs
 from cervai.models.registry import phrase_of
-from cervai.models.tensors import finite
+
+if TYPE_CHECKING:
+    from cervai.models.attention import AttentionMIL, TileOutputs
 
 BLANK, NO_CELLS = "nothing but glass", "graded without cells"
 STRANGE_TILES, OVERRULED = "some tiles unlike training data", "tiles or cells alone look abnormal"
@@ -88,11 +88,11 @@ def _chunks(bag: np.ndarray) -> list[np.ndarray]:
     return np.split(bag, range(CHUNK, len(bag), CHUNK))
 
 
-@hardware.predicting()
-def attend(network: AttentionMIL, bag: np.ndarray) -> TileOutputs:
-    parts = [network(torch.tensor(part, device=network.mean.device)) for part in _chunks(bag)]
-    joined = (finite(torch.cat(each), "attention network") for each in zip(*parts, strict=True))
-    return TileOutputs(*(each.cpu().double() for each in joined))
+def attend(network: "AttentionMIL", bag: np.ndarray) -> "TileOutputs":
+    outputs = network.over_chunks(_chunks(bag))
+    for each in outputs:
+        finite(each.numpy(), "attention network")
+    return outputs
 
 
 def strangeness(familiar: FeatureGaussian, bag: np.ndarray) -> np.ndarray:
@@ -109,7 +109,7 @@ class SlideGrader:
     """`familiar` describes the tiles that it learned from."""
 
     encoder: TileEncoder
-    network: AttentionMIL
+    network: "AttentionMIL"
     familiar: FeatureGaussian
     info: SlideInfo
 

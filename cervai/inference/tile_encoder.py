@@ -8,13 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cervai import hardware
 from cervai.imaging.slides import Scan
 from cervai.imaging.tiling import tiles_of
 from cervai.inference.cell_table import CellTable
-from cervai.inference.framing import classifier_input
 from cervai.inference.masking import in_batches
-from cervai.models.tensors import finite
+from cervai.inference.network import classifier_input, finite
 from cervai.store import key_of
 
 REGION = 2048  # Tiles are read a square at a time, since a slide's row outgrows the scan's cache.
@@ -55,8 +53,7 @@ class TileEncoder:
         rows = pd.DataFrame(centres.round().astype(int), columns=["x", "y"])
         return CellTable(rows.assign(side=max(1, round(size / zoom))), embeddings)
 
-    @hardware.predicting()
     def _embedded(self, pictures: list[np.ndarray]) -> np.ndarray:
         """Rounded as they are stored, so that a stored tile and a fresh one give one grade."""
-        features = self.network.outputs(classifier_input(pictures, self.network))[1]
-        return finite(features.half(), "encoder").cpu().numpy()
+        features = self.network.infer(classifier_input(pictures, self.network))[1]
+        return finite(features.astype(np.float16), "encoder")

@@ -1,9 +1,13 @@
 """Attention-based multiple-instance learning: from a bag of tile embeddings to one grade."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+
+from cervai import hardware
 
 FASTER = 30
 
@@ -76,3 +80,9 @@ class AttentionMIL(nn.Module):
         content, gate = self.gates(inputs).unflatten(1, (members, 2, -1)).unbind(dim=2)
         scores = self.direct(inputs) + (content.tanh() * gate.sigmoid() * self.attention).sum(dim=2)
         return TileOutputs(scores.float(), self.head(inputs).unflatten(1, (members, -1)).float())
+
+    @hardware.predicting()
+    def over_chunks(self, chunks: Iterable[np.ndarray]) -> TileOutputs:
+        """For a bag that comes in parts. The answer is on the CPU, in float64."""
+        parts = [self(torch.tensor(chunk, device=self.mean.device)) for chunk in chunks]
+        return TileOutputs(*(torch.cat(each).cpu().double() for each in zip(*parts, strict=True)))

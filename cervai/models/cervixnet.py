@@ -4,31 +4,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cervai.errors import InputError
-from cervai.imaging.cervigram import maps as filters
-from cervai.models.family import Family, Preprocessing, Source
+from cervai.models.family import Family, Source
+from cervai.models.preprocessing import transform_of
 
-NAME = "cervixnet"
-TRANSFORMS = ("gabor", "wavelet", "contourlet")
 CHANNELS = 20
 WIDE, NARROW = (24, 24, 32, 32), (8, 8, 16, 16)
 GRID = 6
 SIDE = 384
-
-
-def transform_of(backbone: str) -> str | None:
-    """`cervixnet.wavelet` names its transform as a timm name does its weights."""
-    name, _, transform = backbone.partition(".")
-    if name == NAME and transform not in ("", *TRANSFORMS):
-        raise InputError(
-            f"There is no {backbone}. After the dot, choose from: {', '.join(TRANSFORMS)}."
-        )
-    return (transform or TRANSFORMS[0]) if name == NAME else None
 
 
 def _branch(widths: tuple[int, ...]) -> nn.Sequential:
@@ -66,22 +52,6 @@ def dense_head(features: int, classes: int) -> nn.Sequential:
     )
 
 
-class FeatureMaps(Preprocessing):
-    """Its `key` is the transform."""
-
-    def __call__(self, view: np.ndarray) -> np.ndarray:
-        return filters.feature_maps(view, self.size, self.key)
-
-    def phrase(self, view: str) -> str:
-        return f"denoised colour, {self.key}, LBP, LTP, GLCM and contourlet maps of {view}"
-
-    def step_pictures(self, image: np.ndarray) -> dict[str, np.ndarray]:
-        return filters.step_pictures(image, self.size, self.key)
-
-    def lesion_map(self, image: np.ndarray) -> np.ndarray:
-        return filters.lesion_map(image, self.size, self.key)
-
-
 class CervixNet(Family):
     channels = CHANNELS
     own_head = staticmethod(dense_head)
@@ -94,13 +64,12 @@ class CervixNet(Family):
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
-        self.transform = transform_of(name)
-
-    def preprocessing(self, size: int) -> Preprocessing:
-        return FeatureMaps(size, self.transform)
+        transform_of(name)  # It refuses an unknown one.
 
     def source(self, options: Mapping[str, str]) -> Source:
-        return Source(architecture=NAME, arguments={}, mean=[], std=[], side=SIDE, fixed=False)
+        return Source(
+            architecture="cervixnet", arguments={}, mean=[], std=[], side=SIDE, fixed=False
+        )
 
     def create(
         self, source: Source, size: int, pretrained: bool, weights: Path | None

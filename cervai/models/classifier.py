@@ -7,7 +7,6 @@ from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from cervai.errors import InputError
 from cervai.models.backbone import Backbone, Pooling
@@ -16,6 +15,7 @@ from cervai.models.family import Source
 from cervai.models.limits import ONE_BACKBONE, own_size, refuse, takes_maps, unhonoured
 from cervai.models.registry import family_of, public_name
 from cervai.models.tensors import Explained
+from cervai.models.torch_network import TorchNetwork
 
 Head = Literal["linear", "mlp", "concat"]
 HEAD_RATE = 1e-3
@@ -43,7 +43,7 @@ def _linear_head(features: int, classes: int) -> nn.Linear:
     return head
 
 
-class Classifier(nn.Module):
+class Classifier(TorchNetwork):
     """One head on one or more backbones.
 
     Args:
@@ -191,16 +191,3 @@ class Classifier(nn.Module):
 
     def explained(self) -> list[Explained]:
         return [backbone.explained() for backbone in self.backbones]
-
-
-def majority_vote(probabilities: Tensor) -> Tensor:
-    """Members × images × classes to images × classes.
-
-    The members' mean opinion counts as one more, divisible, vote. It breaks ties and grades the
-    scores between whole votes, but cannot overturn a majority.
-    """
-    members, _, classes = probabilities.shape
-    if members == 1:
-        return probabilities[0]
-    votes = functional.one_hot(probabilities.argmax(dim=2), classes).sum(dim=0)
-    return (votes + probabilities.mean(dim=0)) / (members + 1)

@@ -1,15 +1,10 @@
 """What an entry of the registry brings. The defaults suit a plain convolutional network."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, TypedDict
 
-import numpy as np
 from torch import Tensor, nn
-
-from cervai.imaging.cervigram.maps import lesion_map
-from cervai.imaging.geometry import resize_image
 
 
 class Source(TypedDict):
@@ -21,27 +16,6 @@ class Source(TypedDict):
     std: list[float]
     side: int
     fixed: bool
-
-
-@dataclass(frozen=True)
-class Preprocessing:
-    """From the classifier's view to the bytes that a network takes, exported or not."""
-
-    size: int
-    key: Any = None  # Names what is done beyond resizing, which training then stores.
-
-    def __call__(self, view: np.ndarray) -> np.ndarray:
-        return resize_image(view, self.size)
-
-    def phrase(self, view: str) -> str:
-        """What the network saw, for the methods paragraph."""
-        return view
-
-    def step_pictures(self, image: np.ndarray) -> dict[str, np.ndarray]:
-        return {}
-
-    def lesion_map(self, image: np.ndarray) -> np.ndarray:
-        return lesion_map(image, self.size, "gabor")
 
 
 class Family:
@@ -59,9 +33,6 @@ class Family:
     def folder(self) -> Path | None:
         """Where its files are, if on this machine."""
         return None
-
-    def preprocessing(self, size: int) -> Preprocessing:
-        return Preprocessing(size)
 
     def source(self, options: Mapping[str, str]) -> Source:
         raise NotImplementedError

@@ -11,9 +11,10 @@ from torch.nn import functional
 from cervai.errors import InputError
 from cervai.models.backbone import Normalise
 from cervai.models.hub import load_cache_first
+from cervai.models.specs import STRIDE
 from cervai.models.timm_networks import timm_configuration
+from cervai.models.torch_network import TorchNetwork
 
-STRIDE = 2  # Input pixels to a place of the map.
 LEVELS = (4, 8, 16)
 RARITY = -5.0
 
@@ -23,7 +24,7 @@ def _smoothing(width: int) -> nn.Sequential:
     return nn.Sequential(convolution, nn.BatchNorm2d(width), nn.ReLU(inplace=True))
 
 
-class FinderNetwork(nn.Module):
+class FinderNetwork(TorchNetwork):
     """A feature pyramid that sees only so far, so that a tile's answer is that of the whole."""
 
     takes_any_size = True

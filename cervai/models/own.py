@@ -16,8 +16,9 @@ from cervai.components import Component, import_object, users_code
 from cervai.errors import InputError
 from cervai.models import architecture
 from cervai.models.classifier import HEAD_RATE
-from cervai.models.finder import STRIDE
+from cervai.models.specs import STRIDE
 from cervai.models.tensors import Explained, as_maps
+from cervai.models.torch_network import TorchNetwork
 
 COUNTS = ("num_classes", "n_classes", "classes", "regions", "out_channels")
 Call = tuple[str, Any, Any]  # A layer's name, its first input and its output.
@@ -81,7 +82,7 @@ def _calls(network: nn.Module, names: Iterable[str], run: Callable[[], Any]) -> 
     return calls
 
 
-class OwnNetwork(nn.Module):
+class OwnNetwork(TorchNetwork):
     """`architecture` is set where no name can make it again. `needs` is what opening it imports."""
 
     def __init__(self, part: Component, count: int, network: nn.Module | None = None) -> None:

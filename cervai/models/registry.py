@@ -1,26 +1,40 @@
 """The backbones that a name can ask for. A new one is a `Family` in a file, and a line here."""
 
+import pkgutil
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from cervai.models.cervixnet import CervixNet
-from cervai.models.family import Family, Preprocessing
-from cervai.models.timm_networks import HubTimm, LocalTimm, Timm
-from cervai.models.transformers_encoders import TransformersEncoder
+from cervai.models.preprocessing import FeatureMaps, Preprocessing
 
+if TYPE_CHECKING:
+    from cervai.models.family import Family
+
+
+class Entry(NamedTuple):
+    """The `Family` is named, not imported, since an exported model does without it and torch."""
+
+    family: str
+    preprocessing: type[Preprocessing] = Preprocessing
+
+
+TIMM = Entry("timm_networks.Timm")
 # By what a name has before its first colon or dot. All other names are timm's.
-FAMILIES: dict[str, type[Family]] = {
-    "cervixnet": CervixNet,
-    "hf-hub": HubTimm,
-    "hf_hub": HubTimm,
-    "local-dir": LocalTimm,
-    "transformers": TransformersEncoder,
+FAMILIES = {
+    "cervixnet": Entry("cervixnet.CervixNet", FeatureMaps),
+    "hf-hub": Entry("timm_networks.HubTimm"),
+    "hf_hub": Entry("timm_networks.HubTimm"),
+    "local-dir": Entry("timm_networks.LocalTimm"),
+    "transformers": Entry("transformers_encoders.TransformersEncoder"),
 }
 
 
-def family_of(name: str) -> Family:
-    return FAMILIES.get(re.split("[:.]", name)[0], Timm)(name)
+def _entry_of(name: str) -> Entry:
+    return FAMILIES.get(re.split("[:.]", name)[0], TIMM)
+
+
+def family_of(name: str) -> "Family":
+    return pkgutil.resolve_name(f"{__package__}.{_entry_of(name).family}")(name)
 
 
 def public_name(name: str) -> str:
@@ -31,8 +45,8 @@ def public_name(name: str) -> str:
 
 def preprocessing_of(spec: Mapping[str, Any]) -> Preprocessing:
     """`spec` is a classifier's, or any mapping with its `backbones` and `size`."""
-    names = spec["backbones"]
-    return family_of(names[0]).preprocessing(spec["size"]) if names else Preprocessing(spec["size"])
+    name = next(iter(spec["backbones"]), "")  # A user's own network has none.
+    return _entry_of(name).preprocessing.of(name, spec["size"])
 
 
 def phrase_of(spec: Mapping[str, Any]) -> str:

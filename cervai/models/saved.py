@@ -1,7 +1,7 @@
 """From a saved network's `spec` to that network, ready for its weights."""
 
 from collections.abc import Collection, Mapping
-from typing import Any, Literal
+from typing import Any
 
 from timm.models.vision_transformer import VisionTransformer
 from torch import nn
@@ -13,18 +13,14 @@ from cervai.models.finder import FinderNetwork
 from cervai.models.own import OwnClassifier, OwnFinder, OwnSegmenter
 from cervai.models.registry import family_of
 from cervai.models.segmenter import Segmenter
+from cervai.models.specs import Kind, is_pickled
 
-Kind = Literal["classifier", "segmenter", "finder"]
 BUILT_IN: dict[Kind, Any] = {
     "classifier": Classifier,
     "segmenter": Segmenter,
     "finder": FinderNetwork,
 }
 OWN: dict[Kind, Any] = {"classifier": OwnClassifier, "segmenter": OwnSegmenter, "finder": OwnFinder}
-
-
-def is_pickled(spec: Mapping[str, Any]) -> bool:
-    return "pickled" in spec.get("network", ())
 
 
 def build_network(

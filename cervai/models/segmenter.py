@@ -10,13 +10,14 @@ from cervai.errors import InputError
 from cervai.models.backbone import Normalise
 from cervai.models.hub import load_cache_first
 from cervai.models.timm_networks import timm_configuration
+from cervai.models.torch_network import TorchNetwork
 from cervai.models.unet import UNet
 
 PAPER_UNETS = ("improved_unet", "standard_unet")
 SIZED_DECODERS = ("unet", "unetplusplus", "manet")
 
 
-class Segmenter(nn.Module):
+class Segmenter(TorchNetwork):
     """One logit map for the whole cell and, with two `regions`, one for its nucleus."""
 
     def __init__(

@@ -12,6 +12,7 @@ from cervai.data.table import SampleTable
 from cervai.errors import InputError
 from cervai.evaluation import cervigrams
 from cervai.evaluation.classification import Scores
+from cervai.inference.lesions import LesionModel
 from cervai.inference.model import Model
 from cervai.models.registry import preprocessing_of
 from cervai.pipelines.base import Pipeline, Tables
@@ -79,9 +80,10 @@ class CervigramPipeline(Pipeline):
                 replace(rows, train=rows.train.masked(), val=rows.val.masked())
             ).masker
         model, seen = super().fit(data, stages)
-        lesions = self.settings.lesions if model.info.abnormal else None
-        info = model.info.model_copy(update={"lesions": lesions})
-        return replace(model, info=info, lesion_masker=masker), seen
+        if not model.info.abnormal:
+            return model, seen
+        info = model.info.model_copy(update={"lesions": self.settings.lesions})
+        return LesionModel(info, model.classifiers, model.calibration, lesion_masker=masker), seen
 
     def methods(self, metrics: Mapping[str, Any]) -> list[str]:
         if not (lesions := metrics["models"][0]["lesions"]):
@@ -97,7 +99,7 @@ class CervigramPipeline(Pipeline):
         images = predictions.assign(case=table.rows["given_group"])
         cases = cervigrams.by_case(images, table.classes, table.abnormal or ())
         tables = {"predictions.csv": images, "cases.csv": cases}
-        if model.info.lesions and table.has_masks:
+        if isinstance(model, LesionModel) and table.has_masks:
             masked = table.masked()
             called = predictions["prediction"].isin(table.abnormal or ())[masked.rows.index]
             counts = (

@@ -20,11 +20,12 @@ from cervai.errors import InputError
 from cervai.evaluation.generation import frechet_distance, kernel_distance, nearness_to_training
 from cervai.imaging import signatures
 from cervai.imaging.views import outlined
-from cervai.inference.folder import save_weights
-from cervai.inference.masking import in_batches, network_input
+from cervai.inference.masking import in_batches, region_labels
+from cervai.inference.network import network_input
+from cervai.inference.weights import save_weights
 from cervai.models.backbone import Backbone
 from cervai.models.gan import NOISE, Generator
-from cervai.models.tensors import region_labels
+from cervai.models.torch_network import on_device
 from cervai.store import Store
 from cervai.training.build_tasks import gan_task
 from cervai.training.callbacks import History, Report, seed_torch
@@ -153,7 +154,7 @@ def _draw(generator: Generator, label: int, count: int, truncation: float) -> It
         if tries == 1:
             yield from ({"image": image} for image in pixels)
             continue
-        masks = region_labels(drawn[:, 3:] > 0.5).numpy()
+        masks = region_labels(drawn[:, 3:].numpy() > 0.5)
         faults = np.reshape([_faults(mask, drawn.shape[1] - 3) for mask in masks], (-1, tries))
         for index in faults.argmin(axis=1) + np.arange(0, size, tries):
             yield {"image": pixels[index], "mask": masks[index]}
@@ -195,7 +196,8 @@ def _quality(
     network = feature_network(settings)
 
     def features(images: Any) -> np.ndarray:
-        maps = (network(network_input(b, settings.size, network)) for b in in_batches(images))
+        batches = (network_input(batch, settings.size) for batch in in_batches(images))
+        maps = (network(on_device(batch, network)) for batch in batches)
         return torch.cat([each.mean(dim=(2, 3)) for each in maps]).double().cpu().numpy()
 
     real, unseen = (features(cells.arrays["image"].spread(JUDGED)) for cells in (train, val))

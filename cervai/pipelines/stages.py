@@ -30,8 +30,8 @@ from cervai.data.table import SampleTable
 from cervai.data.windows import Windows
 from cervai.files import read_json, write_json
 from cervai.imaging.views import View, render
-from cervai.inference.folder import load_weights, save_weights
 from cervai.inference.masking import Masker, in_batches, mask_from_logits
+from cervai.inference.weights import load_weights, save_weights
 from cervai.models.registry import preprocessing_of
 from cervai.pipelines.generation import train_gan
 from cervai.reporting.tracking import Tracker

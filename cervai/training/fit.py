@@ -17,7 +17,7 @@ from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
-from cervai import hardware
+from cervai import cpu, hardware
 from cervai.components import Component
 from cervai.config.sections import Training
 from cervai.data.loading.base import BaseDataModule
@@ -78,7 +78,7 @@ def _fit(
     loggers: Sequence[Logger] = (),
     graphs: bool = False,
 ) -> tuple[Any, dict[str, Any]]:
-    hardware.keep_freed_memory()
+    cpu.keep_freed_memory()
     seed_torch(data.seed, 0)
     task, members, validates = make_task(), process_group.current(), "val" in data.cells
     steps = len(data.train_dataloader())

@@ -17,7 +17,7 @@ from cervai.inference.masking import Masker
 from cervai.inference.model import Model
 from cervai.inference.tile_encoder import TileEncoder
 from cervai.models.limits import NEUTRAL, refuse, unhonoured
-from cervai.models.saved import is_pickled
+from cervai.models.specs import is_pickled
 from cervai.training.build_networks import OWN_NETWORK
 
 # What the saved networks settle, in each section.
@@ -43,8 +43,7 @@ class Start:
 
     @property
     def masker(self) -> Masker | None:
-        model = self.model
-        return model.outliner.masker if model.outliner else model.masker or model.lesion_masker
+        return self.model.segmenter
 
     @property
     def encoder(self) -> TileEncoder | None:
@@ -153,7 +152,7 @@ def _described(settings: Settings, name: str, spec: dict[str, Any]) -> Any:
     return type(section).model_validate(dict(section) | values)
 
 
-def _copy(network: nn.Module) -> Any:
+def _copy(network: Any) -> Any:
     return copy.deepcopy(network).cpu().train()
 
 

@@ -12,8 +12,9 @@ from cervai.imaging.views import BEYOND_FIELD
 from cervai.inference.calibration import Calibration
 from cervai.inference.explain import grad_cam
 from cervai.inference.folder import FORMAT
-from cervai.inference.masking import network_input
+from cervai.inference.network import network_input
 from cervai.models.classifier import Classifier
+from cervai.models.torch_network import on_device
 from cervai.pipelines.variants import VARIANTS
 from tests.helpers import RELEASED, cell, cervai, in_new_process, save, save_cells, table
 
@@ -160,7 +161,7 @@ def test_grad_cam_finds_the_patch_that_decides_the_class(backbone):
     for _ in range(25):
         images = [picture(label, corners[n % 4]) for n, label in enumerate(labels)]
         torch.nn.functional.cross_entropy(
-            network(network_input(images, 128, network)), labels
+            network(on_device(network_input(images, 128), network)), labels
         ).backward()
         optimiser.step()
         optimiser.zero_grad()

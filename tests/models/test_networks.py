@@ -1,14 +1,16 @@
 import math
 
+import numpy as np
 import pytest
 import torch
 
 from cervai.config.recipes import load_settings
 from cervai.errors import InputError
+from cervai.inference.ensemble import majority_vote
 from cervai.inference.explain import grad_cam
-from cervai.inference.folder import load_weights, save_weights
+from cervai.inference.weights import load_weights, save_weights
 from cervai.models.backbone import Backbone
-from cervai.models.classifier import Classifier, concat_head, majority_vote
+from cervai.models.classifier import Classifier, concat_head
 from cervai.models.finder import FinderNetwork
 from cervai.models.gan import NOISE, Discriminator, Generator
 from cervai.models.segmenter import Segmenter
@@ -102,7 +104,7 @@ def test_caspnets_heatmap_is_taken_on_the_sppf_output():
     network = Classifier(3, ["test_vit"], 64, neck="csp_sppf", pretrained=False).eval()
     outputs, view = [], (255 * IMAGES[0]).permute(1, 2, 0).byte().numpy()
     network.backbones[0].neck[1].register_forward_hook(lambda _, i, maps: outputs.append(maps))
-    heat = grad_cam(network, view, 0)
+    heat = torch.from_numpy(grad_cam(network, view, 0))
     # Under a linear head, Grad-CAM is the head's weights on the maps.
     weights = network.head.weight[0] - network.head.weight.mean(dim=0)
     expected = torch.einsum("c,bchw->bhw", weights, outputs[0]).relu()[None]
@@ -116,7 +118,7 @@ def test_each_backbone_has_its_own_normalisation():
 
 
 def test_the_majority_beats_one_confident_member_and_ties_go_to_the_surer():
-    opinions = torch.tensor([[[0.51, 0.49]], [[0.51, 0.49]], [[0.0, 1.0]]])
+    opinions = np.array([[[0.51, 0.49]], [[0.51, 0.49]], [[0.0, 1.0]]])
     assert majority_vote(opinions).argmax() == 0
     assert majority_vote(opinions[1:]).argmax() == 1
     assert majority_vote(opinions).sum() == pytest.approx(1)

@@ -121,14 +121,18 @@ def test_a_whole_chain_of_own_networks_exports_and_then_needs_no_code(mine, tmp_
     save_model(model, tmp_path / "model")
     save_exported(load_model(tmp_path / "model", ["own_code"]), tmp_path / "onnx", None)
     del sys.modules["own_code"]
-    exported, field = load_model(tmp_path / "onnx"), torch.rand(1, 3, 64, 96)
+    exported, field = (
+        load_model(tmp_path / "onnx"),
+        np.random.default_rng(0).integers(0, 256, (2, 64, 96, 3), np.uint8),
+    )
     assert "own_code" not in sys.modules
     assert not can_explain(exported)
     close = partial(torch.testing.assert_close, atol=1e-4, rtol=0)
-    close(exported.classifiers[0].outputs(IMAGES), model.classifiers[0].outputs(IMAGES))
-    close(exported.masker.network(IMAGES), masker.network(IMAGES))
-    close(exported.finder.network(field), finder.network(field))
-    assert finder.network(field).shape == (1, 1, 32, 48)
+    square = field[:, :32, :32]
+    close(exported.classifiers[0].infer(square), model.classifiers[0].infer(square))
+    close(exported.masker.network.infer(square), masker.network.infer(square))
+    close(exported.finder.network.infer(field), finder.network.infer(field))
+    assert finder.network.infer(field)[0].shape == (2, 1, 32, 48)
 
 
 def test_libraries_networks_serve_as_they_are():

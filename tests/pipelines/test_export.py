@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -10,9 +12,16 @@ from cervai import InputError, load
 from cervai.commands.export import save_exported
 from cervai.inference.export import write_onnx
 from cervai.inference.quantisation import equalise, quantise
-from cervai.inference.runtime import ExportedNetwork
+from cervai.inference.runtime import ExportedNetwork, as_images
 from cervai.models.classifier import Classifier
 from tests.helpers import RELEASED, cervai, pipeline, table
+
+PIXELS = np.random.default_rng(0).integers(0, 256, (16, 32, 32, 3), np.uint8)
+
+
+def error_of(exported, original):
+    found, expected = (network.infer(PIXELS)[1] for network in (exported, original))
+    return np.linalg.norm(found - expected) / np.linalg.norm(expected)
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +42,22 @@ def test_the_exported_chain_predicts_alike(exported, all_runs, demo, tmp_path):
     assert len(list((tmp_path / "after/masks").rglob("*.png"))) == 60
     assert cervai("evaluate", exported, demo, "--out", tmp_path / "scores") == 0
     assert not any(b"site-packages" in path.read_bytes() for path in exported.iterdir())
+
+
+WITHOUT_TORCH = """
+import sys, cervai
+from cervai.cli.main import main
+model, images, out = sys.argv[1:]
+assert main(["predict", model, images, "--out", out, "--embeddings", "--quiet"]) == 0
+assert len(cervai.load(model).predict(images)) == len(cervai.load(model).embed(images)) == 60
+cervai.screen
+print(*sorted({"torch", "timm", "lightning", "sklearn", "matplotlib"} & set(sys.modules)))
+"""
+
+
+def test_an_exported_model_imports_no_torch(exported, demo, tmp_path):
+    command = [sys.executable, "-c", WITHOUT_TORCH, exported, demo, tmp_path / "out"]
+    assert subprocess.check_output(command, text=True).split() == []
 
 
 def test_int8_prints_its_loss_on_images_new_to_the_model(demo, tmp_path, capsys):
@@ -58,10 +83,7 @@ def test_what_an_export_cannot_do_is_a_message(exported, demo, tmp_path, refused
 
 def test_evening_out_channels_changes_no_answer_and_rescues_int8(tmp_path):
     torch.manual_seed(0)
-    network, images = (
-        Classifier(3, ["test_resnet"], 32, pretrained=False),
-        torch.rand(16, 3, 32, 32),
-    )
+    network = Classifier(3, ["test_resnet"], 32, pretrained=False)
     block = network.eval().backbones[0].trunk.layer1[0]
     for layer in network.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
@@ -72,30 +94,28 @@ def test_evening_out_channels_changes_no_answer_and_rescues_int8(tmp_path):
     write_onnx(network, 32, path := tmp_path / "a.onnx")
 
     def error(file):
-        features = ExportedNetwork({}, file).outputs(images)[1]
-        return (features - network.outputs(images)[1]).norm() / features.norm()
+        return error_of(ExportedNetwork({}, file), network)
 
-    equalise(model := onnx.load(path), [images.numpy()])
+    equalise(model := onnx.load(path), [as_images(PIXELS)])
     onnx.save(model, tmp_path / "even.onnx")
     assert model != onnx.load(path)
     assert error(tmp_path / "even.onnx") < 1e-5
-    quantise(path, images.numpy())
+    quantise(path, PIXELS)
     assert 0 < error(path) < 0.02
 
 
 def test_large_weights_lie_beside_the_graph_and_are_checksummed(tmp_path, monkeypatch):
     monkeypatch.setattr("cervai.inference.export.ONE_FILE_BYTES", 0)
-    model, images = replace(load(RELEASED[0]), masker=None), torch.rand(3, 3, 32, 32)
-    expected = model.classifiers[0].cpu().outputs(images)[1].detach()
+    model = replace(load(RELEASED[0]), masker=None)
+    original = model.classifiers[0]
     save_exported(model, tmp_path, None)
     graph, weights = tmp_path / "classifier-0.onnx", tmp_path / "classifier-0.onnx.data"
     assert graph.stat().st_size < (size := weights.stat().st_size)
     assert b"site-packages" not in graph.read_bytes()
-    features = load(tmp_path).classifiers[0].outputs(images)[1]
-    torch.testing.assert_close(features, expected, atol=1e-4, rtol=0)
-    quantise(graph, images.numpy())
+    assert error_of(load(tmp_path).classifiers[0], original) < 1e-4
+    quantise(graph, PIXELS)
     assert weights.stat().st_size < size
-    assert (ExportedNetwork({}, graph).outputs(images)[1] - expected).norm() < expected.norm() / 10
+    assert error_of(ExportedNetwork({}, graph), original) < 0.1
     weights.unlink()
     with pytest.raises(InputError, match=r"classifier-0\.onnx\.data"):
         load(tmp_path)

@@ -19,6 +19,7 @@ from cervai.inference.finding import LearnedFinder
 from cervai.inference.model import Model
 from cervai.inference.outlining import Outliner
 from cervai.inference.scale_estimates import batch_scale
+from cervai.models.torch_network import TorchNetwork
 from cervai.pipelines.magnification import estimated_scale
 from cervai.pipelines.rulers import fit_ruler
 from cervai.pipelines.stages import TrainVal
@@ -26,7 +27,7 @@ from tests.helpers import pipeline, save, table
 from tests.slides import write_slide
 
 
-class DarkSpots(torch.nn.Module):
+class DarkSpots(TorchNetwork):
     def forward(self, images):
         dark = gaussian_blur((images.mean(dim=1, keepdim=True) < 0.4).float(), 21, 4)
         return 12 * (dark[..., ::2, ::2] - 0.3)

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
-from cervai import hardware
+from cervai import cpu
 from cervai.commands.screening.images import Outcome, Task, screen_image
 from cervai.commands.screening.job import Job
 from cervai.commands.screening.plan import Plan, Slide, cause_of
@@ -23,7 +23,7 @@ def screen_images(job: Job, tasks: list[Task]) -> Iterator[Outcome | str]:
     """In their order. Fields go side by side, and a slide shares out its own tiles."""
     screen = partial(screen_image, job)
     for alone, alike in groupby(tasks, lambda task: task.image.is_slide or task.wait):
-        share_out: Any = map if alone else hardware.side_by_side
+        share_out: Any = map if alone else cpu.side_by_side
         yield from share_out(screen, list(alike))
 
 

@@ -20,7 +20,6 @@ from cervai.evaluation.calibration import fit_threshold
 from cervai.evaluation.decision import decide, p_abnormal
 from cervai.inference.abstention import FeatureGaussian
 from cervai.inference.calibration import Answers
-from cervai.inference.folder import load_weights, save_weights
 from cervai.inference.slide_blend import Blend, even_weights
 from cervai.inference.slide_model import (
     CELLS,
@@ -32,6 +31,7 @@ from cervai.inference.slide_model import (
     strangeness,
 )
 from cervai.inference.tile_encoder import TileEncoder
+from cervai.inference.weights import load_weights, save_weights
 from cervai.models.attention import AttentionMIL
 from cervai.pipelines.calibrating import validation_of
 from cervai.pipelines.stages import WEIGHTS, Report, Stages

@@ -21,11 +21,11 @@ from cervai.errors import InputError
 from cervai.evaluation.slides import glass_opinion
 from cervai.inference.calibration import Calibration
 from cervai.inference.cell_table import CellTable
-from cervai.inference.folder import ready
 from cervai.inference.model import Model, ModelInfo
 from cervai.inference.optics import Optics
 from cervai.inference.slide_blend import cell_summary
 from cervai.inference.tile_encoder import TileEncoder
+from cervai.inference.weights import ready
 from cervai.pipelines.base import Tables
 from cervai.pipelines.further_data import saved_screener
 from cervai.pipelines.idle import Idle
