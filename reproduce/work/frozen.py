@@ -13,11 +13,11 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from cervai import hardware
+from cervai import cpu, hardware
 from cervai.data.loading.base import BaseDataModule
 from cervai.data.loading.cache import FILES, ArrayCache, DiskArray, cache_cells, write_rows
 from cervai.evaluation.decision import decide, p_abnormal
-from cervai.inference.folder import load_weights, save_weights
+from cervai.inference.weights import load_weights, save_weights
 from cervai.models.backbone import Backbone
 from cervai.models.classifier import concat_head, majority_vote
 from cervai.pipelines.run_data import Cohort
@@ -42,7 +42,7 @@ def _maps(store: Store, cells: ArrayCache, name: str, pretrained: bool) -> DiskA
             yield from maps.half().cpu().numpy()
 
     def build(work: Path) -> None:
-        hardware.keep_freed_memory()
+        cpu.keep_freed_memory()
         write_rows(work / FILES["features"], rows(), len(cells), name)
 
     folder = store.obtain("features", [cells.key, name, pretrained, "maps"], build)
