@@ -164,6 +164,7 @@ def build_parser(helped: str = "") -> argparse.ArgumentParser:
 
     sub = command("compare", "test which differences between runs are real")
     sub.add_argument("runs", type=Path, nargs="+", metavar="RUN")
+    sub.add_argument("--reference", metavar="RUN", help="to measure against (baseline, or the first)")
     sub.add_argument("--by", metavar="SCORE", help="instead, rank by this score on validation rows")
 
     sub = command("audit", "check a dataset for duplicates, faults and shortcuts")

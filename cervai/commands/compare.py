@@ -9,9 +9,10 @@ from typing import Any
 import pandas as pd
 
 from cervai.commands.comparison.changes import differing_settings
-from cervai.commands.comparison.differences import difference_table
+from cervai.commands.comparison.descriptions import shown
+from cervai.commands.comparison.differences import difference_table, not_compared
 from cervai.commands.comparison.ranking import ranking_table
-from cervai.commands.comparison.runs import Result, load_runs
+from cervai.commands.comparison.runs import Result, load_runs, reference_among
 from cervai.commands.results import PathLike
 from cervai.config.recipes import given_keys, load_settings
 from cervai.config.settings import WandbSettings
@@ -19,10 +20,9 @@ from cervai.console import quietly, say
 from cervai.errors import InputError
 from cervai.files import write_csv
 from cervai.outputs import exclusive, remove, staged
-from cervai.reporting import wording
+from cervai.reporting import verdicts, wording
 from cervai.reporting.comparison_page import (
     readable_ranking,
-    verdicts,
     write_comparison_page,
     write_ranking_page,
 )
@@ -44,6 +44,7 @@ def compare(
     runs: Iterable[PathLike] | Mapping[str, PathLike] | PathLike,
     *,
     out: PathLike,
+    reference: PathLike | None = None,
     by: str | None = None,
     settings: Mapping[str, Any] | None = None,
     quiet: bool = False,
@@ -53,6 +54,8 @@ def compare(
     Args:
         runs: Runs, as folders or objects. A folder of runs stands for all of them.
         out: A folder for the tables and the report. An earlier comparison there is replaced.
+        reference: The run that the report measures the others against, or its name. By default a
+            `baseline`, or else the first. The returned table has every pair, whichever it is.
         by: Instead, rank the runs by this score on validation rows, and show no test score.
         settings: For W&B, such as `{"wandb.mode": "disabled"}`.
         quiet: Print nothing.
@@ -62,23 +65,28 @@ def compare(
     require_ready(tracking := load_settings(overrides=settings).wandb)
     runs = [runs] if isinstance(runs, str | os.PathLike) else runs
     paths = list(map(Path, runs.values() if isinstance(runs, Mapping) else runs))
+    name = None if reference is None else os.fspath(reference)
+    if isinstance(runs, Mapping) and name in runs:
+        name = os.fspath(runs[name])
     with quietly(quiet):
-        return compare_runs(paths, Path(out), tracking, by)
+        return compare_runs(paths, Path(out), tracking, by, name)
 
 
 def compare_runs(
-    paths: Sequence[Path], out: Path, tracking: WandbSettings, by: str | None = None
+    paths: Sequence[Path], out: Path, tracking: WandbSettings, by: str | None = None, reference: str | None = None
 ) -> pd.DataFrame:
     """The paired differences or, `by` a validation score, the ranking with the runs' settings."""
+    if by is not None and reference is not None:
+        raise InputError("A ranking has no reference. Give either --by or --reference.")
     results, unfinished = load_runs(paths, skip_unfinished=by is not None)
     settings = differing_settings(results)
     if by is None:
-        return _test_differences(results, settings, out, tracking)
+        return _test_differences(results, reference_among(results, reference), settings, out, tracking)
     return _rank(results, unfinished, settings, out, tracking, by.rpartition("/")[2])
 
 
 def _test_differences(
-    results: Sequence[Result], settings: pd.DataFrame, out: Path, tracking: WandbSettings
+    results: Sequence[Result], reference: Result, settings: pd.DataFrame, out: Path, tracking: WandbSettings
 ) -> pd.DataFrame:
     differences = difference_table(results)
     scores = pd.DataFrame(
@@ -87,11 +95,18 @@ def _test_differences(
         for metric, estimate in wording.all_scores(result.metrics).items()
     )
     tables = {"scores": scores, "differences": differences}
+    findings = [
+        verdicts.headline(differences, reference.name),
+        *verdicts.details(differences, reference.name),
+        *not_compared(results),
+        *dict.fromkeys(line for run in results for line in wording.warnings(run.metrics)),
+    ]
     with _writing(out, results, tables | {"settings": settings}) as work:
-        runs = {result.name: result.metrics for result in results}
-        write_comparison_page(work, runs, differences, settings)
+        runs = [shown(run, out) for run in sorted(results, key=lambda run: run is not reference)]
+        graded = {run.name: run.scores for run in results if run.grades}
+        write_comparison_page(work, runs, graded, differences, findings, settings)
     _track(tracking, out, results, tables)
-    _print(results, verdicts(differences), settings, out)
+    _print(results, findings, settings, out)
     return differences
 
 
@@ -108,13 +123,14 @@ def _rank(
     ranked = ranking.dropna(subset="rank")
     best, unranked = ranked["run"][ranked["rank"] == 1], ranking["run"].drop(ranked.index)
     findings = [
-        f"Best validation {by}: {', '.join(best)}.",
-        *(f"{name} has no validation {by}, so it is not ranked." for name in unranked),
+        f"Best validation {by}: {verdicts.runs_named(list(best))}.",
+        *(f'Run "{name}" has no validation {by}, so it is not ranked.' for name in unranked),
         *(f"{folder.name} is not finished, so it is left out." for folder in unfinished),
     ]
     table = ranking.merge(settings, on="run")
     with _writing(out, results, {"ranking": table, "settings": settings}) as work:
-        write_ranking_page(work, results[0].metrics, ranking, findings, settings)
+        runs = {run.name: shown(run, out) for run in results}
+        write_ranking_page(work, [runs[n] for n in ranked["run"]], by, ranking, findings, settings)
     _track(tracking, out, results, {"ranking": ranked})  # Settings may hold paths.
     _print(results, [*findings, *_lines(readable_ranking(ranking))], settings, out)
     return table

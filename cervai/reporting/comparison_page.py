@@ -1,70 +1,46 @@
-"""What `cervai compare` shows: its verdicts, its tables for papers, and its report."""
+"""What `cervai compare` shows: its report, its figures and its tables for papers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from cervai.reporting import figures, wording
+from cervai.evaluation.classification import Scores
+from cervai.reporting import comparison_figures as figures
+from cervai.reporting import verdicts, wording
 from cervai.reporting.rendering import write_page
+from cervai.reporting.saving import save_figure
 from cervai.reporting.tables import write_for_papers
 
-LEVEL = 0.05
-NO_DIFFERENCE = "no detectable difference"
 NOTE = (
-    "Intervals are 95%, from resampling groups, and are not corrected. AUROC uses DeLong's test "
-    "for clustered data. Verdicts use Holm's correction over all rows, at 0.05. "
-    "No detectable difference does not mean equal: the interval shows what is still possible. "
-    "There is no interval where the groups are too few, or all show the same difference. "
-    "Variation between training seeds is covered only for runs made with several repeats."
+    'Each run minus the reference run "{reference}". Intervals are 95%, from resampling groups, '
+    "and are not corrected. AUROC uses DeLong's test for clustered data. Verdicts use Holm's "
+    "correction, at 0.05, over the {tests:,} tests of all pairs of runs. No detectable difference "
+    "does not mean equal: the interval shows what is still possible. There is no interval where "
+    "the groups are too few, or all show the same difference. {seeds}"
 )
+ONE_SEED = "Each run has one training seed, so a verdict is about these trained models only."
+SEEDS = "Variation between training seeds is included."
 RANKING_NOTE = (
     "Each score is the mean over a run's models, on the validation rows. Those rows also chose the "
     "epoch and the calibration, so the scores are too good to report, and small gaps are chance. "
     "Choose a run here, then report the test scores of that run alone."
 )
+# They are not tested, as a run can trade one for the other. They place it on its ROC curve.
+OPERATING_POINT = ("sensitivity", "specificity")
+MOST_COLUMNS = 4
+MOST_RANKS_DRAWN = 20
 
 
-def _readable(table: pd.DataFrame) -> pd.DataFrame:
-    def p_value(p: float) -> str:
-        return "< 0.001" if p < 0.001 else wording.number(p)
-
-    def with_interval(value: float, low: float, high: float) -> str:
-        if np.isnan(value):
-            return "undefined"
-        bounds = "no interval" if np.isnan(low) else f"{low:+.3f} to {high:+.3f}"
-        return f"{value:+.3f} ({bounds})"
-
-    return pd.DataFrame(
-        {
-            "First": row["first"],
-            "Second": row["second"],
-            "Metric": wording.METRICS[row["metric"]],
-            "First minus second": with_interval(row["difference"], row["low"], row["high"]),
-            "p": p_value(row["p"]),
-            "p, corrected": p_value(row["p_holm"]),
-            "Verdict": row["verdict"],
-        }
-        for row in table.to_dict("records")
-    )
-
-
-def verdicts(table: pd.DataFrame) -> list[str]:
-    real = table[table["p_holm"] < LEVEL]
-    lines = [
-        f"{first} against {second}: {verdict} in " + "; ".join(rows["metric"].map(wording.METRICS))
-        for (first, second, verdict), rows in real.groupby(
-            ["first", "second", "verdict"], sort=False
-        )
-    ]
-    if others := int((table["verdict"] == NO_DIFFERENCE).sum()):
-        lines.append(f"{NO_DIFFERENCE.capitalize()} in {others} of {len(table)} comparisons")
-    if untested := int(table["p"].isna().sum()):
-        lines.append(f"There are too few test groups for {untested} of {len(table)} comparisons")
-    return [f"{line}." for line in lines]
+@dataclass(frozen=True)
+class ShownRun:
+    name: str
+    description: str
+    link: str | None
+    metrics: Mapping[str, Any]
 
 
 def readable_ranking(ranking: pd.DataFrame) -> pd.DataFrame:
@@ -79,53 +55,104 @@ def _warning(metrics: Mapping[str, Any]) -> str:
     return f" {wording.SYNTHETIC}" * metrics["synthetic"]
 
 
+def _scores_table(runs: Sequence[ShownRun], tested: Sequence[str]) -> pd.DataFrame:
+    """A column for each of a few runs, or else a row for each."""
+    wanted, rows = {*wording.HEADLINE, *OPERATING_POINT, *tested}, {}
+    for run in runs:
+        lines = zip(wording.all_scores(run.metrics), wording.score_lines(run.metrics), strict=True)
+        rows[run.name] = dict(line for name, line in lines if name in wanted)
+    table = pd.DataFrame(rows.values(), index=list(rows)).fillna("")
+    if len(runs) > MOST_COLUMNS:
+        return table.reset_index(names="Run")
+    return table.T.reset_index(names="Score", allow_duplicates=True)
+
+
+def _changes(settings: pd.DataFrame, reference: str) -> dict[str, dict[Any, str]]:
+    """Each run's settings where they are not the reference's, and the reference's own."""
+    values = settings.set_index("run").drop(columns="pipeline", errors="ignore")
+    return {
+        str(name): (row if name == reference else row[row != values.loc[reference]]).to_dict()
+        for name, row in values.iterrows()
+    }
+
+
 def write_comparison_page(
     folder: Path,
-    runs: Mapping[str, Mapping[str, Any]],
+    runs: Sequence[ShownRun],
+    scores: Mapping[str, Scores],
     differences: pd.DataFrame,
+    findings: Sequence[str],
     settings: pd.DataFrame,
 ) -> None:
-    first = next(iter(runs.values()))
-    scores = pd.DataFrame(
-        {"Run": name, **dict(wording.score_lines(metrics, headline=True))}
-        for name, metrics in runs.items()
-    ).fillna("")
-    caption = f"With 95% intervals from resampling groups.{_warning(first)}"
-    write_for_papers(folder / "scores", scores, caption)
-    write_for_papers(folder / "differences", _readable(differences), NOTE + _warning(first))
+    """The first run is the reference, and the first finding the answer."""
+    reference, metrics = runs[0].name, runs[0].metrics
+    rows, labels = verdicts.against(differences, reference), _labels(runs)
+    note = NOTE.format(
+        reference=reference,
+        tests=differences["p"].count(),
+        seeds=SEEDS if metrics.get("repeats", 1) > 1 else ONE_SEED,
+    )
+    table = _scores_table(runs, list(differences["metric"]))
+    caption = f"With 95% intervals from resampling groups.{_warning(metrics)}"
+    write_for_papers(folder / "scores", table, caption)
+    write_for_papers(folder / "differences", verdicts.readable(rows), note + _warning(metrics))
+    drawings = {"differences": partial(figures.forest, rows, labels, reference)}
+    if scores and 0 < scores[reference].sick.mean() < 1:
+        curves = {labels[run.name]: scores[run.name] for run in runs}
+        drawings["roc"] = partial(figures.roc_curves, curves)
     write_page(
         "comparison.html",
         folder,
-        metrics=first,
-        synthetic=first["synthetic"],
-        figure=figures.save_figure(
-            folder, "scores", first["synthetic"], partial(figures.intervals, runs)
-        ),
-        scores=scores,
-        differences=_readable(differences),
-        verdicts=verdicts(differences),
-        note=NOTE,
-        settings=settings,
+        metrics=metrics,
+        synthetic=metrics["synthetic"],
+        findings=findings,
+        figures={
+            name: save_figure(folder, name, metrics["synthetic"], draw)
+            for name, draw in drawings.items()
+        },
+        runs=runs,
+        labels=labels,
+        changes=_changes(settings, reference),
+        scores=table,
+        differences=verdicts.readable(rows),
+        note=note,
     )
+
+
+def _labels(runs: Sequence[ShownRun]) -> dict[str, str]:
+    return figures.short_names([run.name for run in runs])
 
 
 def write_ranking_page(
     folder: Path,
-    metrics: Mapping[str, Any],
+    runs: Sequence[ShownRun],
+    by: str,
     ranking: pd.DataFrame,
-    findings: list[str],
+    findings: Sequence[str],
     settings: pd.DataFrame,
 ) -> None:
-    write_for_papers(
-        folder / "ranking", readable_ranking(ranking), RANKING_NOTE + _warning(metrics)
-    )
+    """`runs` are the ranked ones, the best first. The page is given none of their test scores."""
+    metrics, drawn = runs[0].metrics, runs[:MOST_RANKS_DRAWN]
+    readable, labels = readable_ranking(ranking), _labels(drawn)
+    write_for_papers(folder / "ranking", readable, RANKING_NOTE + _warning(metrics))
+    scores = {labels[run.name]: _of_each_model(run, by) for run in drawn}
+    draw = partial(figures.ranking, scores, by)
     write_page(
-        "comparison.html",
+        "ranking.html",
         folder,
-        metrics={"dataset": metrics["dataset"]},
+        dataset=metrics["dataset"],
         synthetic=metrics["synthetic"],
-        ranking=readable_ranking(ranking),
-        verdicts=findings,
+        findings=findings,
+        figure=save_figure(folder, "ranking", metrics["synthetic"], draw),
+        link=runs[0].link,
+        best=runs[0].name,
+        descriptions={run.metrics["variant"]: run.description for run in runs},
+        ranking=readable,
         note=RANKING_NOTE,
         settings=settings,
     )
+
+
+def _of_each_model(run: ShownRun, by: str) -> list[float]:
+    values = (model.get("validation", {}).get(by) for model in run.metrics["models"])
+    return [value for value in values if pd.notna(value)]

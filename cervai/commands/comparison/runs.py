@@ -11,12 +11,13 @@ import pandas as pd
 
 from cervai.console import say
 from cervai.data.table import identity_columns
-from cervai.errors import InputError
+from cervai.errors import InputError, listing
 from cervai.evaluation.classification import Scores, score_predictions
 from cervai.evaluation.decision import decide
 from cervai.pipelines.run_folder import RunFolder
 from cervai.reporting.wording import all_scores
 
+BASELINE = "baseline"
 OTHER_SAMPLES = (
     "they have one split but grade different samples in it, such as marked cells and found ones"
 )
@@ -32,13 +33,26 @@ class Result:
         rows = self.folder.table(name)
         return rows.sort_values(_keys(rows), ignore_index=True)
 
-    @cached_property
-    def predictions(self) -> pd.DataFrame:
-        return _decided(self._ordered("predictions.csv"), self.metrics)
+    @property
+    def grades(self) -> bool:
+        """If not, it only outlines."""
+        return bool(self.metrics["classes"])
 
     @cached_property
-    def masks(self) -> pd.DataFrame | None:
-        return self._ordered("segmentation.csv") if self.metrics["segmentation"] else None
+    def samples(self) -> pd.DataFrame:
+        """The test rows that were scored."""
+        if self.grades:
+            return _decided(self._ordered("predictions.csv"), self.metrics)
+        return self._ordered("outlines.csv").assign(label="")
+
+    @cached_property
+    def scores(self) -> Scores:
+        return _scores(self.samples, self.metrics)
+
+    @cached_property
+    def radius(self) -> float | None:
+        """Within which a found cell matches a marked one."""
+        return (self.folder.state() or {})["recipe"].get("finder", {}).get("radius")
 
     @cached_property
     def _split(self) -> pd.DataFrame:
@@ -52,9 +66,13 @@ def _keys(rows: pd.DataFrame) -> list[str]:
     return [*identity_columns(rows), *(["repeat"] if "repeat" in rows else [])]
 
 
+def _scores(rows: pd.DataFrame, metrics: dict[str, Any]) -> Scores:
+    return Scores(rows, metrics["classes"], metrics["abnormal"], metrics.get("grades", {}))
+
+
 def _has_the_earlier_rule(metrics: dict[str, Any]) -> bool:
     """Before format 4 a run's answer was its likeliest class, and it gave no `review_share`."""
-    return "review_share" not in metrics
+    return bool(metrics["classes"]) and "review_share" not in metrics
 
 
 def _decided(rows: pd.DataFrame, metrics: dict[str, Any]) -> pd.DataFrame:
@@ -72,7 +90,7 @@ def same_rows(one: pd.DataFrame, other: pd.DataFrame) -> bool:
 def grade_other_samples(one: Result, other: Result) -> bool:
     """Whether two runs made different samples of the same rows of their split."""
     first, second = (
-        run.predictions[identity_columns(run.predictions)].drop_duplicates(ignore_index=True)
+        run.samples[identity_columns(run.samples)].drop_duplicates(ignore_index=True)
         for run in (one, other)
     )
     return same_rows(one.rows("test"), other.rows("test")) and not first.equals(second)
@@ -97,13 +115,12 @@ def mismatch(one: Result, other: Result, rows: Sequence[pd.DataFrame], role: str
 
 def _metrics(run: RunFolder) -> dict[str, Any]:
     metrics = run.metrics()
-    if not metrics["classes"]:
-        raise InputError(f"{run.path} grades no cell, so it cannot be compared. Leave it out.")
+    if not (metrics["classes"] or "outlines" in metrics):
+        raise InputError(f"{run.path} holds only one task, and no pipeline. Leave it out.")
     rows = run.table("predictions.csv") if _has_the_earlier_rule(metrics) else None
     if rows is not None and not (decided := _decided(rows, metrics)).equals(rows):
         say(f"{run.path} is from an earlier cervai, so it is scored again by today's rule.")
-        scheme = metrics["classes"], metrics["abnormal"], metrics.get("grades", {})
-        metrics |= score_predictions(Scores(decided, *scheme))
+        metrics |= score_predictions(_scores(decided, metrics))
     for estimate in all_scores(metrics).values():
         if estimate["low"] == estimate["high"]:  # Runs of earlier formats hold such intervals.
             estimate["low"] = estimate["high"] = None
@@ -131,3 +148,18 @@ def load_runs(paths: Sequence[Path], skip_unfinished: bool) -> tuple[list[Result
     if len(set(names)) < len(names):
         names = [os.path.relpath(folder, os.path.commonpath(list(folders))) for folder in folders]
     return [Result(*parts) for parts in zip(names, runs, metrics, strict=True)], skipped
+
+
+def reference_among(results: Sequence[Result], given: str | None) -> Result:
+    """By its name or its folder. Otherwise a baseline, or the first."""
+    if given is None:
+        named = [run for run in results if run.name == BASELINE]
+        return [*named, *(r for r in results if r.metrics["variant"] == BASELINE), *results][0]
+    folder = Path(given).expanduser().resolve()
+    found = [run for run in results if run.name == given]
+    if found := found or [run for run in results if run.folder.path == folder]:
+        return found[0]
+    raise InputError(
+        f"The reference {given} is none of the runs that are compared. Give the folder or the "
+        f"name of one:{listing(run.name for run in results)}"
+    )
