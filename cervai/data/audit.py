@@ -15,6 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from cervai.data.splits import FEWEST_GROUPS, crossings, thin_classes
 from cervai.data.survey import Survey
 from cervai.data.table import EXTRA, SampleTable
+from cervai.errors import some_of
 
 SHORTCUT_FOLDS = 5
 MOST_VERDICTS = 20  # A column with more values than this names things; it does not grade them.
@@ -126,11 +127,16 @@ def _shortcut(rows: pd.DataFrame) -> dict[str, float] | None:
 
 def findings(report: dict[str, Any]) -> list[str]:
     """The audit in a few lines."""
-    lines = list(report["notes"])
+    return [*report["notes"], *findings_by_key(report).values()]
+
+
+def findings_by_key(report: dict[str, Any]) -> dict[str, str]:
+    """A line for each entry of `audit.json` that has something to say."""
+    lines = {}
     # The audits of stored runs may lack the newer keys.
     if values := report.get("mask_values"):
         regions = "; ".join(f"{region} is {codes}" for region, codes in values.items())
-        lines.append(f"In the masks, {regions}.")
+        lines["mask_values"] = f"In the masks, {regions}."
     for key, text in {
         "left_out": "Inputs left out (errors.csv lists them)",
         "faults": "Faults that stop training",
@@ -138,18 +144,18 @@ def findings(report: dict[str, Any]) -> list[str]:
     }.items():
         if found := report.get(key):
             reason = found[0].get("error") or found[0]["message"]
-            lines.append(f"{text}: {len(found):,}, such as {found[0]['image']}: {reason}")
+            lines[key] = f"{text}: {len(found):,}, such as {found[0]['image']}: {reason}"
     for key, text in {
         "duplicates": "Sets of identical or near-identical images",
         "label_conflicts": "Label conflicts between copies of an image",
         "split_crossings": "Groups that cross the given split",
     }.items():
         if report[key]:
-            lines.append(f"{text}: {len(report[key]):,}.")
+            lines[key] = f"{text}: {len(report[key]):,}."
     if thin := report["too_few_groups"]:
-        lines.append(f"Classes with under {FEWEST_GROUPS} groups: {', '.join(thin)}.")
+        lines["too_few_groups"] = f"Classes with under {FEWEST_GROUPS} groups: {some_of(thin, 10)}."
     if shortcut := report["shortcut"]:
-        lines.append(
+        lines["shortcut"] = (
             f"Size and mean colour alone reach an accuracy of {shortcut['accuracy']:.2f} "
             f"(the commonest class: {shortcut['commonest_class_share']:.2f})."
         )
