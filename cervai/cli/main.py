@@ -164,11 +164,14 @@ def build_parser(helped: str = "") -> argparse.ArgumentParser:
 
     sub = command("compare", "test which differences between runs are real")
     sub.add_argument("runs", type=Path, nargs="+", metavar="RUN")
-    sub.add_argument("--reference", metavar="RUN", help="to measure against (baseline, or the first)")
+    sub.add_argument(
+        "--reference", metavar="RUN", help="to measure against (baseline, or the first)"
+    )
     sub.add_argument("--by", metavar="SCORE", help="instead, rank by this score on validation rows")
 
     sub = command("audit", "check a dataset for duplicates, faults and shortcuts")
     sub.add_argument("data", type=Path, metavar="PATH")
+    sub.add_argument("--pipeline", choices=KINDS, metavar="NAME", help="read it as NAME would")
 
     sub = command("download", "fetch a public dataset, or say where to get it", None)
     sub.add_argument(

@@ -73,7 +73,11 @@ def compare(
 
 
 def compare_runs(
-    paths: Sequence[Path], out: Path, tracking: WandbSettings, by: str | None = None, reference: str | None = None
+    paths: Sequence[Path],
+    out: Path,
+    tracking: WandbSettings,
+    by: str | None = None,
+    reference: str | None = None,
 ) -> pd.DataFrame:
     """The paired differences or, `by` a validation score, the ranking with the runs' settings."""
     if by is not None and reference is not None:
@@ -81,12 +85,18 @@ def compare_runs(
     results, unfinished = load_runs(paths, skip_unfinished=by is not None)
     settings = differing_settings(results)
     if by is None:
-        return _test_differences(results, reference_among(results, reference), settings, out, tracking)
+        return _test_differences(
+            results, reference_among(results, reference), settings, out, tracking
+        )
     return _rank(results, unfinished, settings, out, tracking, by.rpartition("/")[2])
 
 
 def _test_differences(
-    results: Sequence[Result], reference: Result, settings: pd.DataFrame, out: Path, tracking: WandbSettings
+    results: Sequence[Result],
+    reference: Result,
+    settings: pd.DataFrame,
+    out: Path,
+    tracking: WandbSettings,
 ) -> pd.DataFrame:
     differences = difference_table(results)
     scores = pd.DataFrame(
@@ -96,8 +106,7 @@ def _test_differences(
     )
     tables = {"scores": scores, "differences": differences}
     findings = [
-        verdicts.headline(differences, reference.name),
-        *verdicts.details(differences, reference.name),
+        *verdicts.answer(differences, reference.name),
         *not_compared(results),
         *dict.fromkeys(line for run in results for line in wording.warnings(run.metrics)),
     ]

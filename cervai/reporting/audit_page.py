@@ -1,25 +1,39 @@
 """The audit's page."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from cervai.data.audit import findings
+from cervai.data.slides.table import SlideTable
+from cervai.data.stain import Stain
 from cervai.data.table import SampleTable
-from cervai.imaging.reading import read_image
-from cervai.reporting.examples import Example, row_thumbnail, thumbnail
+from cervai.reporting import audit_pictures as pictures
+from cervai.reporting.audit_findings import Finding, headline
+from cervai.reporting.examples import Example
 from cervai.reporting.outlines import given_outlines
+from cervai.reporting.palette import class_colours
 from cervai.reporting.rendering import write_page
+from cervai.reporting.saving import save_figure
+from cervai.reporting.stain_figure import stain_figure
 
-MOST_SHOWN = 60
-COPIES_SHOWN = 8
-MASKS_SHOWN = 18
+MOST_SHOWN = 18  # Of each kind of finding.
+COPIES_SHOWN = 4
 
 
-def write_audit_page(folder: Path, audit: dict[str, Any], table: SampleTable) -> None:
+def _marks_of(table: SampleTable) -> SampleTable | None:
+    """The marked cells of the images that could be read."""
+    if isinstance(table, SlideTable) and (marks := table.marks):
+        return marks.with_rows(marks.rows[marks.rows["image"].isin(table.rows["image"])])
+    return table if "x" in table.rows and "outline" not in table.rows else None
+
+
+def write_audit_page(
+    folder: Path, audit: dict[str, Any], findings: list[Finding], table: SampleTable, stain: Stain
+) -> None:
     def picture(image: str) -> list[str]:
-        return [thumbnail(read_image(table.root / image))]
+        return pictures.file_pictures(table, image)[:1] if image in readable else []
 
     def caption(each: dict[str, Any]) -> str:
         facts = each["labels"] | {"group": each["group"]}
@@ -29,45 +43,33 @@ def write_audit_page(folder: Path, audit: dict[str, Any], table: SampleTable) ->
         return [Example(e["image"], caption(e), picture(e["image"])) for e in images[:COPIES_SHOWN]]
 
     def problems(key: str) -> list[Example]:
-        return [
-            Example(p["image"], p["message"], picture(p["image"]) if p["image"] in readable else [])
-            for p in audit[key][:MOST_SHOWN]
-        ]
+        first = audit[key][:MOST_SHOWN]
+        return [Example(each["image"], each["message"], picture(each["image"])) for each in first]
 
-    sets = audit["duplicates"]
-    readable = set(table.rows["image"])
-    firsts = table.with_rows(table.rows.drop_duplicates("label").head(MOST_SHOWN))
+    readable, is_outlined = set(table.rows["image"]), "outline" in table.rows
+    marks = _marks_of(table)
+    colours = class_colours(marks.classes, marks.abnormal or ()) if marks else {}
+    draw = partial(stain_figure, stain, table.classes, table.abnormal or ())
     write_page(
         "audit.html",
         folder,
         audit=audit,
         synthetic=audit["synthetic"],
-        findings=findings(audit),
+        headline=headline(findings),
+        findings=findings,
         most=MOST_SHOWN,
+        stain=stain,
+        stain_figure=save_figure(folder, "stain", audit["synthetic"], draw),
         group_sizes=pd.Series(audit["groups"]).sort_values(ascending=False, kind="stable"),
-        specimens=[
-            Example(row["image"], row["label"], [row_thumbnail(firsts, index, image)])
-            for (index, row), image in zip(firsts.rows.iterrows(), firsts.images(), strict=True)
-        ],
-        conflicts=[
-            gallery(conflict["images"]) for conflict in audit["label_conflicts"][:MOST_SHOWN]
-        ],
-        copies=[(each["identical"], gallery(each["images"])) for each in sets[:MOST_SHOWN]],
-        outlines=given_outlines(table) if "outline" in table.rows else [],
+        unit=table.unit,
+        cut_out=bool(table.crop),
+        galleries={} if is_outlined else pictures.class_galleries(table),
+        fields=pictures.marked_fields(marks, colours) if marks else [],
+        colours=colours,
+        outlines=given_outlines(table) if is_outlined else [],
+        masks=pictures.outlined_masks(table) if audit["mask_values"] else [],
+        conflicts=[gallery(each["images"]) for each in audit["label_conflicts"][:MOST_SHOWN]],
+        copies=[(e["identical"], gallery(e["images"])) for e in audit["duplicates"][:MOST_SHOWN]],
         faults=problems("faults"),
-        masks=_outlined_masks(table) if audit["mask_values"] else [],
         mask_problems=problems("mask_problems"),
     )
-
-
-def _outlined_masks(table: SampleTable) -> list[Example]:
-    """Some of each class, evenly spread over those whose masks could be read."""
-    rows = table.rows.dropna(subset="mask_digest").sort_values("label", kind="stable")
-    classes = rows.groupby("label")
-    each = max(1, MASKS_SHOWN // classes.ngroups)
-    step = (classes["label"].transform("size") / each).clip(lower=1)
-    shown = table.with_rows(rows[classes.cumcount() % step < 1].head(MOST_SHOWN))
-    return [
-        Example(row["mask"], row["label"], [row_thumbnail(shown, index, *pair)])
-        for (index, row), pair in zip(shown.rows.iterrows(), shown.images_and_masks(), strict=True)
-    ]

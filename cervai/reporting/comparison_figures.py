@@ -1,6 +1,5 @@
 """A comparison's figures: the forest plot, the runs' ROC curves, and a ranking."""
 
-import os
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -19,34 +18,15 @@ from cervai.reporting.palette import BLACK, BLUE, GREY, ORANGE, line_style, poin
 from cervai.reporting.verdicts import NO_DIFFERENCE
 from cervai.reporting.wording import METRICS
 
-LONGEST = 30  # Characters of a run's name.
 PANELS = 5  # Side by side.
 # In inches.
 ROW, LETTER = 0.25, 0.08
 # Higher, lower and neither differ in shape and fill too.
 MARKS: dict[str, dict[str, Any]] = {
-    "detectably higher": {"color": BLUE, "marker": ">", "markersize": 8},
-    "detectably lower": {"color": ORANGE, "marker": "<", "markersize": 8},
+    "detectably higher": {"color": BLUE, "marker": "^", "markersize": 7},
+    "detectably lower": {"color": ORANGE, "marker": "v", "markersize": 7},
     NO_DIFFERENCE: {"color": "#555555", "marker": "o", "markerfacecolor": "white"},
 }
-
-
-def short_names(names: Sequence[str]) -> dict[str, str]:
-    """Long names lose the ends that they share and then their middles, but stay distinct."""
-    long = [name for name in names if len(name) > LONGEST]
-    start = len(os.path.commonprefix(long)) if len(long) > 1 else 0
-    end = len(os.path.commonprefix([name[start:][::-1] for name in long])) if len(long) > 1 else 0
-
-    def shortened(name: str) -> str:
-        first, last = max(0, start - 8), min(len(name), len(name) - end + 4)
-        text = "…" * (first > 0) + name[first:last] + "…" * (last < len(name))
-        half = LONGEST // 2
-        return text if len(text) <= LONGEST else f"{text[: half - 1]}…{text[-half:]}"
-
-    short = {name: shortened(name) if name in long else name for name in names}
-    if len(set(short.values())) == len(short):
-        return short
-    return {name: f"{place}. {text}" for place, (name, text) in enumerate(short.items(), start=1)}
 
 
 def _name_rows(axes: Axes, names: Sequence[str]) -> None:
@@ -98,7 +78,7 @@ def _panels(rows: pd.DataFrame, labels: Mapping[str, str], figure: Figure) -> No
     scores, runs = rows.groupby("metric", sort=False), pd.Index(list(labels))
     down = -(-scores.ngroups // PANELS)
     across = -(-scores.ngroups // down)
-    width = max(7, LETTER * max(map(len, labels.values())) + 2.15 * across)
+    width = max(7, LETTER * max(map(len, labels.values())) + 2.25 * across)
     row = ROW if len(runs) <= 10 else 0.8 * ROW
     figure.set_size_inches(width, 0.6 + down * (0.7 + row * len(runs)))
     for place, (metric, some) in enumerate(scores):

@@ -13,6 +13,7 @@ from cervai.reporting import comparison_figures as figures
 from cervai.reporting import verdicts, wording
 from cervai.reporting.rendering import write_page
 from cervai.reporting.saving import save_figure
+from cervai.reporting.short_names import short_names
 from cervai.reporting.tables import write_for_papers
 
 NOTE = (
@@ -86,7 +87,7 @@ def write_comparison_page(
 ) -> None:
     """The first run is the reference, and the first finding the answer."""
     reference, metrics = runs[0].name, runs[0].metrics
-    rows, labels = verdicts.against(differences, reference), _labels(runs)
+    rows, labels = verdicts.against(differences, reference), verdicts.labels_of(differences)
     note = NOTE.format(
         reference=reference,
         tests=differences["p"].count(),
@@ -119,10 +120,6 @@ def write_comparison_page(
     )
 
 
-def _labels(runs: Sequence[ShownRun]) -> dict[str, str]:
-    return figures.short_names([run.name for run in runs])
-
-
 def write_ranking_page(
     folder: Path,
     runs: Sequence[ShownRun],
@@ -133,7 +130,7 @@ def write_ranking_page(
 ) -> None:
     """`runs` are the ranked ones, the best first. The page is given none of their test scores."""
     metrics, drawn = runs[0].metrics, runs[:MOST_RANKS_DRAWN]
-    readable, labels = readable_ranking(ranking), _labels(drawn)
+    readable, labels = readable_ranking(ranking), short_names([run.name for run in drawn])
     write_for_papers(folder / "ranking", readable, RANKING_NOTE + _warning(metrics))
     scores = {labels[run.name]: _of_each_model(run, by) for run in drawn}
     draw = partial(figures.ranking, scores, by)

@@ -8,10 +8,11 @@ import pandas as pd
 
 from cervai.errors import some_of
 from cervai.reporting import wording
+from cervai.reporting.short_names import short_names
 
 LEVEL = 0.05
 NO_DIFFERENCE = "no detectable difference"
-MOST_LINES = 4  # So that the forest plot stays on the first screen.
+MOST_LINES = 2  # In each direction, so that the forest plot stays on the first screen.
 
 
 def against(differences: pd.DataFrame, reference: str) -> pd.DataFrame:
@@ -33,11 +34,15 @@ def runs_named(names: list[str]) -> str:
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def headline(differences: pd.DataFrame, reference: str) -> str:
-    rows = against(differences, reference)
+def labels_of(differences: pd.DataFrame) -> dict[str, str]:
+    """What each run is called in sentences and figures."""
+    return short_names(list(dict.fromkeys([*differences["first"], *differences["second"]])))
+
+
+def _headline(rows: pd.DataFrame, reference: str) -> str:
     runs, differing = rows["run"].unique(), rows["run"][rows["detected"]].nunique()
     other = f'the reference run "{reference}"'
     if rows["p"].isna().all():
@@ -46,9 +51,9 @@ def headline(differences: pd.DataFrame, reference: str) -> str:
         found = "a detectable difference" if differing else NO_DIFFERENCE
         return f'There is {found} between run "{runs[0]}" and {other}.'
     if not differing:
-        return f"There is {NO_DIFFERENCE} between any of {len(runs)} runs and {other}."
+        return f"There is {NO_DIFFERENCE} between {other} and the {len(runs)} others."
     verb = "differs" if differing == 1 else "differ"
-    return f"{differing} of {len(runs)} runs {verb} detectably from {other}."
+    return f"{differing} of the {len(runs)} other runs {verb} detectably from {other}."
 
 
 def _detected(rows: pd.DataFrame) -> list[str]:
@@ -57,34 +62,42 @@ def _detected(rows: pd.DataFrame) -> list[str]:
     for word, side in {"higher": rows["difference"] > 0, "lower": rows["difference"] < 0}.items():
         found = rows[rows["detected"] & side]
         scores = found["metric"].map(wording.METRICS).groupby(found["run"], sort=False)
-        named = scores.agg("; ".join)
-        if named.nunique() > MOST_LINES // 2:
-            named[:] = "at least one score"
+        named = scores.agg(lambda names: ": " + "; ".join(names))
+        if named.nunique() > MOST_LINES:
+            named[:] = " at least one score"
         lines += [
-            f"The {runs_named(list(runs.index))} score{'s' * (len(runs) == 1)} {word} in: {text}."
+            f"The {runs_named(list(runs.index))} score{'s' * (len(runs) == 1)} {word} in{text}."
             for text, runs in named.groupby(named, sort=False)
         ]
     return lines
 
 
-def details(differences: pd.DataFrame, reference: str) -> list[str]:
-    rows = against(differences, reference)
-    lines = _detected(rows)
-    undecided = rows[~rows["detected"]].dropna(subset="low")
-    if len(undecided) and not lines:
-        widest = undecided.iloc[int((undecided["high"] - undecided["low"]).argmax())]
+def _undetected(rows: pd.DataFrame, tests: int) -> list[str]:
+    """Why an interval and its verdict may seem to disagree."""
+    lines, rest = [], rows[~rows["detected"]].dropna(subset="low")
+    if len(rest) and not rows["detected"].any():
+        widest = rest.iloc[int((rest["high"] - rest["low"]).argmax())]
         lines.append(
-            f"That does not mean equal: the widest interval, for "
+            "That does not mean equal: the widest interval, for "
             f"{wording.METRICS[widest['metric']]}, runs from {widest['low']:+.3f} to "
             f"{widest['high']:+.3f}."
         )
-    if clear := int(((undecided["low"] > 0) | (undecided["high"] < 0)).sum()):
+    if clear := int(((rest["low"] > 0) | (rest["high"] < 0)).sum()):
         lines.append(
-            f"{_count(clear, 'interval')} {'misses' if clear == 1 else 'miss'} zero by no more "
-            f"than chance allows among {_count(differences['p'].count(), 'test')}."
+            f"Among {_count(tests, 'test')}, chance could explain {_count(clear, 'interval')} "
+            "without zero, marked as no detectable difference."
         )
     if 0 < (untested := int(rows["p"].isna().sum())) < len(rows):
         lines.append(f"There are too few test groups for {untested} of {len(rows)} differences.")
+    return lines
+
+
+def answer(differences: pd.DataFrame, reference: str) -> list[str]:
+    """A headline, and then the details."""
+    labels, rows = labels_of(differences), against(differences, reference)
+    rows["run"] = rows["run"].map(labels)
+    lines = [_headline(rows, labels[reference]), *_detected(rows)]
+    lines += _undetected(rows, tests=differences["p"].count())
     if others := int((differences["p_holm"].drop(rows.index) < LEVEL).sum()):
         lines.append(
             f"Among the other runs, differences.csv has {_count(others, 'detectable difference')}."
