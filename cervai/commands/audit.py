@@ -1,7 +1,6 @@
 """`cervai audit`: a dataset's findings, as JSON and as a page."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,26 +8,26 @@ from cervai.commands.results import PathLike
 from cervai.config.recipes import data_options
 from cervai.console import quietly, say
 from cervai.data.audit import audit as audit_of
+from cervai.data.labels import with_verdict
 from cervai.data.left_out import write_errors
 from cervai.data.options import DataOptions
 from cervai.data.readers import read_table
-from cervai.data.readers.outlines import read_any, read_outlines
+from cervai.data.readers.outlines import read_outlines
+from cervai.data.slides.detection import read_as_it_is
 from cervai.data.slides.reader import read_slides
 from cervai.data.slides.survey import survey_slides
 from cervai.data.slides.table import SlideTable
 from cervai.data.stain import stain_of, stain_report
 from cervai.data.survey import survey
 from cervai.data.table import SampleTable
-from cervai.errors import InputError, require_one_of
+from cervai.errors import require_one_of
 from cervai.files import write_json
-from cervai.imaging.slides import is_slide
 from cervai.outputs import staged
 from cervai.pipelines import KINDS
 from cervai.reporting.audit_findings import headline, ranked_findings
 from cervai.reporting.audit_page import write_audit_page
 
 READERS = {"slides": read_slides, "outlines": read_outlines}
-PROBED = 50  # Files that are looked at to tell slides from images.
 
 
 def audit(
@@ -53,8 +52,10 @@ def audit(
     if pipeline is not None:
         require_one_of("pipeline", pipeline, KINDS)
     with quietly(quiet):
-        read = READERS.get(pipeline, read_table) if pipeline else _read_as_it_is
+        read = READERS.get(pipeline, read_table) if pipeline else read_as_it_is
         table = read(Path(data), options)
+        if pipeline in (None, "cervigram"):
+            table = with_verdict(table)
         with staged(Path(out), Path(data)) as work:
             table, report = _examined(table, options, lesions=pipeline == "cervigram")
             stain = stain_of(table, on_glass=pipeline != "cervigram")
@@ -66,34 +67,6 @@ def audit(
         lines = [report["dataset"], headline(findings), *findings, Path(out, "report.html")]
         say("\n  ".join(map(str, lines)))
     return report
-
-
-def _read_as_it_is(path: Path, options: DataOptions) -> SampleTable:
-    """As images, marked cells or outlines, unless it holds slides."""
-    if options.slide_pattern:
-        return read_slides(path, options)
-    try:
-        table = read_any(path, options)
-    except InputError:
-        with suppress(InputError):
-            if _has_slides(slides := read_slides(path, options)):
-                return slides
-        raise
-    return read_slides(path, options) if "x" not in table.rows and _names_slides(table) else table
-
-
-def _probed(table: SampleTable) -> list[Path]:
-    names = table.rows["image"]
-    return [table.root / name for name in names[:: max(1, len(names) // PROBED)]]
-
-
-def _names_slides(table: SampleTable) -> bool:
-    """Whether its "images" are whole slides, or folders of fields."""
-    return any(path.is_dir() or (path.is_file() and is_slide(path)) for path in _probed(table))
-
-
-def _has_slides(table: SlideTable) -> bool:
-    return any(path.is_file() for path in _probed(table))
 
 
 def _examined(

@@ -23,6 +23,7 @@ from cervai.outputs import exclusive, remove, staged
 from cervai.reporting import verdicts, wording
 from cervai.reporting.comparison_page import (
     readable_ranking,
+    warnings_of,
     write_comparison_page,
     write_ranking_page,
 )
@@ -108,14 +109,13 @@ def _test_differences(
     findings = [
         *verdicts.answer(differences, reference.name),
         *not_compared(results),
-        *dict.fromkeys(line for run in results for line in wording.warnings(run.metrics)),
     ]
+    runs = [shown(run, out) for run in sorted(results, key=lambda run: run is not reference)]
+    graded = {run.name: run.scores for run in results if run.grades}
     with _writing(out, results, tables | {"settings": settings}) as work:
-        runs = [shown(run, out) for run in sorted(results, key=lambda run: run is not reference)]
-        graded = {run.name: run.scores for run in results if run.grades}
         write_comparison_page(work, runs, graded, differences, findings, settings)
     _track(tracking, out, results, tables)
-    _print(results, findings, settings, out)
+    _print(results, findings + warnings_of(runs), settings, out)
     return differences
 
 

@@ -24,7 +24,7 @@ BURNT_OUT = 250  # A photograph's glare, and glass this light, have lost their t
 class Stain:
     """`rows` has the `label`, `group` and colour of each slide, or other `unit`.
 
-    That is the colour of its glass or else, if there is none to see, its mean colour.
+    That is the colour of its lightest part, the glass, or else its mean colour.
     """
 
     rows: pd.DataFrame
@@ -76,5 +76,5 @@ def stain_report(stain: Stain, abnormal: tuple[str, ...] | None) -> dict[str, An
     def score(weights: np.ndarray) -> dict[str, np.ndarray]:
         return {"auroc": auroc(weights, sick, opinions)}
 
-    about = {"by": stain.unit, "colour": "glass" if stain.of_glass else "mean"}
+    about = {"by": stain.unit, "colour": "background" if stain.of_glass else "mean"}
     return about | estimate(score, groups, {"auroc": rarer})

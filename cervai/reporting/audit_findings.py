@@ -10,7 +10,7 @@ from cervai.reporting.wording import with_interval
 
 STOPS, CHECK, NOTE = LEVELS = ("Stops training", "Check", "Note")
 # From this AUROC on, with an interval that leaves out chance, tint is a shortcut.
-TELLING_AUROC = 0.8
+TELLING_AUROC = 0.7
 # The same for size and colour: the share of the commonest class's mistakes that they put right.
 TELLING_GAIN = 1 / 3
 # In the order of their harm: each finding's level and remedy.
@@ -18,6 +18,7 @@ KINDS = {
     "faults": (STOPS, ""),
     "split_crossings": (STOPS, "Move each to one side, or give --data.given_split ignore."),
     "too_few_groups": (STOPS, "Add samples, or merge or drop those classes with --data.labels."),
+    "abnormal": (STOPS, "Name them with --data.abnormal A,B, or give --data.abnormal none."),
     "mask_problems": (STOPS, "If these masks mark lesions, audit with --pipeline cervigram."),
     "stain": (
         CHECK,
@@ -60,11 +61,13 @@ def _is_harmless(key: str, audit: dict[str, Any]) -> bool:
 def ranked_findings(audit: dict[str, Any], given_split: bool) -> list[Finding]:
     texts = findings_by_key(audit)
     if stain := audit["stain"]:
-        colour = "The colour of the glass" if stain["colour"] == "glass" else "Mean colour"
+        colour = f"{stain['colour'].capitalize()} colour"
         texts["stain"] = (
             f"{colour} alone, by {stain['by']}, tells abnormal from normal with an AUROC of "
             f"{with_interval(stain['auroc'])}."
         )
+    if audit["abnormal"] is None:
+        texts["abnormal"] = "cervai cannot tell which classes are abnormal."
     leaks = (NOT_GROUPED, NO_PATIENTS, ONE_IMAGE_EACH)
     found = [Finding(CHECK, note) for note in audit["notes"] if note in leaks]
     for key in (key for key in KINDS if key in texts):

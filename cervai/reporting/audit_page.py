@@ -29,6 +29,12 @@ def _marks_of(table: SampleTable) -> SampleTable | None:
     return table if "x" in table.rows and "outline" not in table.rows else None
 
 
+def _real_fields(table: SampleTable) -> SampleTable:
+    """Composites can far outnumber them."""
+    real = table.rows[~table.rows["composite"]]
+    return table.with_rows(real) if len(real) else table
+
+
 def write_audit_page(
     folder: Path, audit: dict[str, Any], findings: list[Finding], table: SampleTable, stain: Stain
 ) -> None:
@@ -50,6 +56,8 @@ def write_audit_page(
     marks = _marks_of(table)
     colours = class_colours(marks.classes, marks.abnormal or ()) if marks else {}
     draw = partial(stain_figure, stain, table.classes, table.abnormal or ())
+    # Outlined cells have no classes for a tint to tell.
+    figure = None if is_outlined else save_figure(folder, "stain", audit["synthetic"], draw)
     write_page(
         "audit.html",
         folder,
@@ -59,14 +67,14 @@ def write_audit_page(
         findings=findings,
         most=MOST_SHOWN,
         stain=stain,
-        stain_figure=save_figure(folder, "stain", audit["synthetic"], draw),
+        stain_figure=figure,
         group_sizes=pd.Series(audit["groups"]).sort_values(ascending=False, kind="stable"),
         unit=table.unit,
         cut_out=bool(table.crop),
         galleries={} if is_outlined else pictures.class_galleries(table),
         fields=pictures.marked_fields(marks, colours) if marks else [],
         colours=colours,
-        outlines=given_outlines(table) if is_outlined else [],
+        outlines=given_outlines(_real_fields(table)) if is_outlined else [],
         masks=pictures.outlined_masks(table) if audit["mask_values"] else [],
         conflicts=[gallery(each["images"]) for each in audit["label_conflicts"][:MOST_SHOWN]],
         copies=[(e["identical"], gallery(e["images"])) for e in audit["duplicates"][:MOST_SHOWN]],

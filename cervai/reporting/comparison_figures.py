@@ -44,10 +44,10 @@ def _draw_differences(axes: Axes, rows: pd.DataFrame, places: Sequence[int]) -> 
         some, heights = rows[kinds == kind], np.array(places)[kinds == kind]
         axes.hlines(heights, some["low"], some["high"], color=style["color"])
         axes.plot(some["difference"], heights, linestyle="", **style)
-    reach = 1.15 * rows[["difference", "low", "high"]].abs().fillna(0).to_numpy().max() or 0.01
+    reach = 1.15 * rows[["difference", "low", "high"]].abs().fillna(0).to_numpy().max() or 0.012
     axes.set_xlim(-reach, reach)
     axes.axvline(0, color=BLACK, linewidth=0.8, zorder=1)
-    axes.xaxis.set_major_locator(MaxNLocator(4, symmetric=True, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_locator(MaxNLocator(3, symmetric=True, steps=[1, 2, 5, 10], min_n_ticks=3))
     axes.xaxis.set_major_formatter(lambda x, _: f"{x:+g}".replace("-", "−") if x else "0")
     axes.tick_params(axis="x", labelsize=9)
 
@@ -119,9 +119,13 @@ def roc_curves(runs: Mapping[str, Scores], figure: Figure) -> None:
         axes.set(xlabel="1 − specificity", ylabel="Sensitivity", title=title)
     title = f"Markers: p_abnormal ≥ {ABNORMAL_FROM}"
     figure.legend(
-        legend.values(), legend, title=title, loc="outside right center", frameon=False,
+        legend.values(),
+        legend,
+        title=title,
+        loc="outside right center",
+        frameon=False,
         handlelength=3,
-    )  # fmt: skip
+    )
 
 
 def ranking(scores: Mapping[str, Sequence[float]], by: str, figure: Figure) -> None:

@@ -56,6 +56,15 @@ def _warning(metrics: Mapping[str, Any]) -> str:
     return f" {wording.SYNTHETIC}" * metrics["synthetic"]
 
 
+def _dataset(metrics: Mapping[str, Any]) -> str:
+    return metrics.get("dataset_name") or metrics["dataset"].partition(":")[0]
+
+
+def warnings_of(runs: Sequence[ShownRun]) -> list[str]:
+    """What undermines any run's scores, said once."""
+    return list(dict.fromkeys(line for run in runs for line in wording.warnings(run.metrics)))
+
+
 def _scores_table(runs: Sequence[ShownRun], tested: Sequence[str]) -> pd.DataFrame:
     """A column for each of a few runs, or else a row for each."""
     wanted, rows = {*wording.HEADLINE, *OPERATING_POINT, *tested}, {}
@@ -104,6 +113,8 @@ def write_comparison_page(
     write_page(
         "comparison.html",
         folder,
+        dataset=_dataset(metrics),
+        warnings=warnings_of(runs),
         metrics=metrics,
         synthetic=metrics["synthetic"],
         findings=findings,
@@ -137,12 +148,11 @@ def write_ranking_page(
     write_page(
         "ranking.html",
         folder,
-        dataset=metrics["dataset"],
+        dataset=_dataset(metrics),
         synthetic=metrics["synthetic"],
         findings=findings,
         figure=save_figure(folder, "ranking", metrics["synthetic"], draw),
         link=runs[0].link,
-        best=runs[0].name,
         descriptions={run.metrics["variant"]: run.description for run in runs},
         ranking=readable,
         note=RANKING_NOTE,

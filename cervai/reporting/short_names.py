@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from os.path import commonprefix
 
 LONGEST = 30
 
@@ -12,8 +11,8 @@ def short_names(names: Sequence[str]) -> dict[str, str]:
     long = [name for name in names if len(name) > LONGEST]
     start = end = 0
     if len(long) > 1:
-        start = _whole_words(commonprefix(long))
-        end = _whole_words(commonprefix([name[start:][::-1] for name in long]))
+        start = _shared_words(long)
+        end = _shared_words([name[start:][::-1] for name in long])
 
     def shortened(name: str) -> str:
         text = "…" * (start > 0) + name[start : len(name) - end] + "…" * (end > 0)
@@ -26,6 +25,7 @@ def short_names(names: Sequence[str]) -> dict[str, str]:
     return {name: f"{place}. {text}" for place, (name, text) in enumerate(short.items(), start=1)}
 
 
-def _whole_words(text: str) -> int:
-    """The length of `text` without its last word, which may go on."""
-    return len(re.sub(r"[^_/\\ ]*\Z", "", text))
+def _shared_words(names: Sequence[str]) -> int:
+    """The length of the whole words that all start with."""
+    ends = [gap.end() for gap in re.finditer(r"[_/\\ ]", names[0])]
+    return max((end for end in ends if len({name[:end] for name in names}) == 1), default=0)

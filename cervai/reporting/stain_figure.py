@@ -1,6 +1,7 @@
 """Stain by slide: whether the classes differ in tint, before any cell is looked at."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,7 +24,7 @@ def evenly(count: int, most: int) -> np.ndarray:
     return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
 
-def _styles(classes: Sequence[str], abnormal: Sequence[str]) -> dict[str, Mapping[str, object]]:
+def _styles(classes: Sequence[str], abnormal: Sequence[str]) -> dict[str, dict[str, Any]]:
     if not abnormal:
         return {name: point_style(place) for place, name in enumerate(classes)}
     colours, normal = class_colours(classes, abnormal), [c for c in classes if c not in abnormal]
@@ -42,17 +43,15 @@ def _scatter(
         styles = {rest: {"color": BLUE}, "abnormal classes": {"color": ORANGE, "marker": "^"}}
     size = 36 if len(rows) <= 150 else 16
     drawn = {
-        name: axes.scatter(some["a"], some["b"], size, edgecolor="#333333", linewidth=0.3, **style)  # type: ignore[arg-type]
+        name: axes.scatter(some["a"], some["b"], size, edgecolor="#333333", linewidth=0.3, **style)
         for name, style in styles.items()
         if len(some := rows[kinds == name])
     }
-    axes.set_aspect("equal", "datalim")  # Or a difference that no eye sees would look large.
+    # A least range, or a difference that no eye sees would look large.
     axes.update_datalim(rows[["a", "b"]].median().to_numpy() + np.array([[-2, -2], [2, 2]]))
     axes.set(xlabel="Green to red (a*)", ylabel="Blue to yellow (b*)")
-    axes.legend(
-        drawn.values(), short_names(list(drawn)).values(), loc="center left", bbox_to_anchor=(1, 0.5),
-        frameon=False, handletextpad=0, fontsize=9,
-    )  # fmt: skip
+    names = short_names(list(drawn)).values()
+    axes.legend(drawn.values(), names, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
 
 
 def _strips(axes: Axes, rows: pd.DataFrame, classes: Sequence[str]) -> None:
@@ -61,7 +60,7 @@ def _strips(axes: Axes, rows: pd.DataFrame, classes: Sequence[str]) -> None:
         colours = own[RGB].to_numpy()[evenly(len(own), SWATCHES)] / 255
         width = 1 / len(colours)
         starts = np.arange(len(colours)) * width
-        axes.barh(place, width, 0.85, starts, color=colours, edgecolor="white", linewidth=0.3)
+        axes.barh(place, width, 0.85, starts, color=colours, edgecolor="#888888", linewidth=0.2)
     axes.set_yticks(range(len(classes)), list(short_names(classes).values()))
     axes.set(xticks=[], xlim=(0, 1), ylim=(len(classes) - 0.5, -0.5))
     axes.tick_params(length=0)
@@ -82,6 +81,6 @@ def stain_figure(
     _strips(strips, rows, shown)
     _scatter(scatter, rows, classes, abnormal)
     some = f", for {len(shown)} of {len(classes):,} classes" * (len(shown) < len(classes))
-    colour = "Colour of the glass" if stain.of_glass else "Mean colour"
+    colour = "Background colour" if stain.of_glass else "Mean colour"
     strips.set_title(f"{colour} in each {stain.unit}{some}", fontsize=10)
     scatter.set_title(f"Its tint: a point for each {stain.unit}", fontsize=10)

@@ -84,8 +84,8 @@ def _undetected(rows: pd.DataFrame, tests: int) -> list[str]:
         )
     if clear := int(((rest["low"] > 0) | (rest["high"] < 0)).sum()):
         lines.append(
-            f"Among {_count(tests, 'test')}, chance could explain {_count(clear, 'interval')} "
-            "without zero, marked as no detectable difference."
+            f"With {_count(tests, 'test')}, an interval can miss zero by chance, so {clear} that "
+            f"{'does still counts' if clear == 1 else 'do still count'} as {NO_DIFFERENCE}."
         )
     if 0 < (untested := int(rows["p"].isna().sum())) < len(rows):
         lines.append(f"There are too few test groups for {untested} of {len(rows)} differences.")

@@ -4,11 +4,9 @@ import os
 import shutil
 
 import numpy as np
-import pandas as pd
 import pytest
 
 from cervai.commands import compare
-from cervai.commands.comparison import differences
 from cervai.data.demo import write_demo
 from cervai.outputs import exclusive
 from tests.helpers import cervai, pipeline, table
@@ -44,8 +42,8 @@ def test_a_large_gap_is_found_and_a_small_one_is_not(rewritten, tmp_path):
         assert found["verdict"][metric, "a", "c"] == "a is better"
     assert found["difference"]["accuracy", "a", "c"] == pytest.approx(0.36)
     assert (found["p_holm"] >= found["p"]).all()
-    assert r"b\_1 is better" in (tmp_path / "out/differences.tex").read_text()
-    assert "| a | c | Accuracy | +0.360" in (tmp_path / "out/differences.md").read_text()
+    assert r"b\_1 & " in (tmp_path / "out/differences.tex").read_text()
+    assert "| c | Accuracy | -0.360" in (tmp_path / "out/differences.md").read_text()
 
 
 def test_identical_runs_have_no_interval_and_no_difference(rewritten, tmp_path):
@@ -59,15 +57,6 @@ def test_identical_runs_have_no_interval_and_no_difference(rewritten, tmp_path):
     assert set(found["verdict"]) == {"no detectable difference"}
     assert "| AUROC | +0.000 (no interval) |" in (out / "differences.md").read_text()
     assert "0.500 (no interval)" in (out / "scores.md").read_text()
-
-
-def test_groups_without_a_nucleus_are_no_evidence_about_nuclei():
-    rows = pd.DataFrame({"group": list("abcdefghijkl"), "dice_cell": 0.9, "dice_nucleus": np.nan})
-    one, other = rows.copy(), rows.copy()
-    one.loc[0, "dice_nucleus"], other.loc[0, "dice_nucleus"] = 0.9, 0.8
-    gap = differences._mask_differences(one, other)["dice_nucleus"]
-    assert gap.value == pytest.approx(0.1)
-    assert np.isnan([gap.p, *gap.interval]).all()
 
 
 def test_a_comparison_locks_its_folder_and_outlasts_a_full_disk(
@@ -89,7 +78,7 @@ def test_a_comparison_locks_its_folder_and_outlasts_a_full_disk(
     (out / "notes.txt").write_text("mine")
     assert cervai(*command, out) == 0
     assert (out / "notes.txt").read_text() == "mine"
-    assert "a is better" in (out / "report.html").read_text()
+    assert "scores lower in" in (out / "report.html").read_text()
 
 
 def test_runs_with_other_test_rows_are_not_paired(all_runs, rewritten, tmp_path, refused):

@@ -156,14 +156,14 @@ def test_screening_borrows_the_outliner_at_its_own_scale(outlined, tmp_path, mon
     assert some["cell_area"].equals(every["cell_area"].where(some["flagged"]))
 
 
-def test_predict_and_compare_say_what_to_use(outlined, tmp_path, capsys):
+def test_predict_says_what_to_use_and_compare_pairs_outlines(outlined, tmp_path, capsys):
     assert (
         cervai("predict", outlined / "run", outlined / "new/images", "--out", tmp_path / "a") == 2
     )
     assert "cervai screen" in capsys.readouterr().err
     other = shutil.copytree(outlined / "run", tmp_path / "other")
-    assert cervai("compare", outlined / "run", other, "--out", tmp_path / "b") == 2
-    assert "grades no cell" in capsys.readouterr().err
+    assert cervai("compare", outlined / "run", other, "--out", tmp_path / "b") == 0
+    assert "outlined_share" in set(table(tmp_path / "b/differences.csv")["metric"])
 
 
 def as_nuclei(folder, fields, seed, side):

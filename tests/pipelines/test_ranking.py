@@ -55,11 +55,13 @@ def test_a_sweep_is_ranked_with_its_settings_and_without_test_scores(trial, tmp_
     }
     assert list(table(out / "ranking.csv")["run"]) == ["b", "a"]
     printed, page = capsys.readouterr().out, (out / "report.html").read_text()
-    for words in ("Best validation loss: b", "killed is not finished", "classifier.mixup"):
+    for words in ("Best validation loss: run ", "killed is not finished", "classifier.mixup"):
         assert words in printed
         assert words in page
+    assert 'loss: run "b".' in printed
     assert "<b>" not in page
-    written = [path for path in out.glob("[!.]*") if path.name != "wandb"]
+    assert {path.stem for path in (out / "figures").iterdir()} == {"ranking"}
+    written = [path for path in out.glob("[!.]*") if path.is_file()]
     assert {path.stem for path in written} == {"ranking", "settings", "report"}
     for text in (printed, *(path.read_text() for path in written)):
         assert "0.98" not in text
@@ -103,4 +105,4 @@ def test_earlier_formats_differ_only_in_what_was_set(by, tmp_path, capsys):
         "classifier.crop_size": [False, False, True],
     }
     assert "segmenter.width" in (tmp_path / "report.html").read_text()
-    assert ("format-1 has no validation loss" in capsys.readouterr().out) == bool(by)
+    assert ('"format-1" has no validation loss' in capsys.readouterr().out) == bool(by)

@@ -113,7 +113,7 @@ def _grading(results: Sequence[Result]) -> dict[Pair, dict[str, Difference]]:
 
 def share_difference(one: pd.DataFrame, other: pd.DataFrame) -> Difference:
     """Between two runs' sums for the same images."""
-    both = one.join(other, rsuffix="_other").reset_index()
+    both = one.join(other.add_suffix("_other")).reset_index()
     both["group"] = join_groups(both["group"], both["group_other"])
     both = both[both["whole"] + both["whole_other"] > 0]  # No other images are evidence.
     sums = both.groupby(["group", "repeat"], as_index=False).sum(numeric_only=True)
