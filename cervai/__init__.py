@@ -6,6 +6,7 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 from cervai.errors import InputError
+from cervai.startup import without_collecting
 
 if TYPE_CHECKING:
     from cervai.commands.adapt import adapt
@@ -50,7 +51,8 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'cervai' has no attribute {name!r}")
     module = {"Run": "results", "save_fitted": "fit"}.get(name, name)
-    return getattr(importlib.import_module(f"cervai.commands.{module}"), name)
+    with without_collecting():
+        return getattr(importlib.import_module(f"cervai.commands.{module}"), name)
 
 
 def __dir__() -> list[str]:
@@ -64,6 +66,7 @@ def load(path: str | os.PathLike[str], trust: str | Collection[str] = ()) -> "Mo
         path: The folder.
         trust: For a network of your own, the modules that the model may import.
     """
-    from cervai.commands.results import opened
+    with without_collecting():
+        from cervai.commands.results import opened
 
     return opened(path, trust)

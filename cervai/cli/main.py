@@ -1,6 +1,8 @@
 """The `cervai` command. It imports nothing heavy until it knows what was asked."""
 
 import argparse
+import atexit
+import gc
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -24,6 +26,8 @@ SETTINGS: dict[str, str | tuple[str, ...]] = {
 }
 # These have results for some inputs, and fail if they had to leave others out.
 PER_INPUT = ("predict", "screen", "cut")
+# These may run a user's callbacks, whose open files must be closed at the end.
+TRAINING = ("pipeline", "adapt")
 
 
 class _SomeFailedError(InputError):
@@ -231,6 +235,8 @@ def _run(arguments: list[str]) -> None:
     helped = rest[0] if {"-h", "--help"} & set(rest) else ""
     given = vars(build_parser(helped).parse_args(rest))
     command = given.pop("command")
+    if command not in TRAINING:
+        atexit.register(gc.freeze)  # Or leaving spends half a second on tidying torch's objects.
     results = _function(command)(**given, **({"settings": settings} if settings else {}))
     if command in PER_INPUT and len(errors := results.errors):
         lines = listing(errors["image"] + ": " + errors["error"])

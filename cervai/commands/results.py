@@ -12,6 +12,7 @@ import pandas as pd
 from cervai.data.left_out import ERRORS, LeftOut
 from cervai.files import read_json, read_result_csv
 from cervai.reporting.wording import score_lines
+from cervai.startup import without_collecting
 
 if TYPE_CHECKING:
     from cervai.inference.model import Model
@@ -79,6 +80,7 @@ class Runs(dict[str, Run]):
         return f"Runs({', '.join(self)})"
 
 
+@without_collecting()
 def opened(model: "PathLike | Model", trust: str | Collection[str] = ()) -> "Model":
     from cervai.inference.folder import load_model
     from cervai.inference.model import Model

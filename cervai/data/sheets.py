@@ -10,7 +10,6 @@ from itertools import islice
 from pathlib import Path
 
 import charset_normalizer
-import openpyxl
 import pandas as pd
 
 from cervai.data.numerals import read_numbers
@@ -160,6 +159,8 @@ def _csv_rows(text: str, separator: str) -> Rows:
 
 
 def _worksheets(path: Path) -> list[Rows]:
+    import openpyxl  # Slow to import, and most sheets are text.
+
     try:
         with zipfile.ZipFile(path) as archive:
             _check_size(path, sum(member.file_size for member in archive.infolist()))

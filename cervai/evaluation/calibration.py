@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+import scipy
 from scipy.special import log_softmax
 
 from cervai.evaluation.decision import ABNORMAL_FROM
@@ -31,7 +31,7 @@ def _loss(temperature: float, probabilities: np.ndarray, labels: np.ndarray) -> 
 
 
 def fit_temperature(probabilities: np.ndarray, labels: np.ndarray) -> float:
-    found = minimize_scalar(_loss, bounds=TEMPERATURES, args=(probabilities, labels))
+    found = scipy.optimize.minimize_scalar(_loss, bounds=TEMPERATURES, args=(probabilities, labels))
     return float(found.x)
 
 

@@ -5,10 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GroupKFold
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 from cervai.evaluation.classification import Scores, auroc
 from cervai.evaluation.intervals import Estimate, estimate, ratio, weighted_mean
@@ -68,6 +64,10 @@ def set_aside(
 
 def glass_opinion(colours: np.ndarray, sick: np.ndarray, others: np.ndarray) -> np.ndarray:
     """`p_abnormal` of the `others`, by a logistic regression on the colour of the glass alone."""
+    from sklearn.linear_model import LogisticRegression  # Comparing runs does without it.
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
     if len(set(sick)) < 2:
         return np.full(len(others), 0.5)
     model = make_pipeline(StandardScaler(), LogisticRegression(class_weight="balanced"))
@@ -75,6 +75,8 @@ def glass_opinion(colours: np.ndarray, sick: np.ndarray, others: np.ndarray) -> 
 
 
 def cross_validated_glass(colours: np.ndarray, sick: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    from sklearn.model_selection import GroupKFold
+
     opinions, folds = np.full(len(sick), 0.5), min(GLASS_FOLDS, len(set(groups)))
     for train, test in GroupKFold(folds).split(colours, groups=groups) if folds > 1 else ():
         opinions[test] = glass_opinion(colours[train], sick[train], colours[test])

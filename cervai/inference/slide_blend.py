@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+import scipy
 from pydantic import BaseModel, Field
-from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
 from cervai.evaluation.calibration import TEMPERATURES
@@ -80,7 +80,9 @@ class Blend(BaseModel, frozen=True, allow_inf_nan=False):
 
         free = 1 + inputs.shape[1] * classes
         bounds = [(1 / TEMPERATURES[1], 1 / TEMPERATURES[0]), *[(None, None)] * free]
-        best = minimize(loss, np.append(1, np.zeros(free)), jac=True, bounds=bounds).x
+        best = scipy.optimize.minimize(
+            loss, np.append(1, np.zeros(free)), jac=True, bounds=bounds
+        ).x
         return cls(
             temperature=1 / best[0],
             offsets=(best[1] * abnormal).tolist(),

@@ -4,9 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import scipy
 import shapely
 from scipy import ndimage
-from scipy.optimize import linear_sum_assignment
 
 from cervai.data.annotations.marks import SPECK
 from cervai.data.annotations.shapes import CELL, Shape
@@ -109,7 +109,7 @@ def _owned(cells: list[shapely.Geometry], nuclei: list[shapely.Geometry]) -> dic
     outlines, centres = np.array(cells)[:, None], shapely.centroid(nuclei)
     costs = shapely.distance(shapely.centroid(outlines), centres) ** 2
     costs[~shapely.intersects(outlines, centres)] = _NEVER
-    pairs = zip(*linear_sum_assignment(costs), strict=True)
+    pairs = zip(*scipy.optimize.linear_sum_assignment(costs), strict=True)
     return {int(cell): int(nucleus) for cell, nucleus in pairs if costs[cell, nucleus] < _NEVER}
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import scipy
 import shapely
-from scipy.spatial import KDTree
 
 from cervai.data.annotations import aperio, qupath
 from cervai.data.annotations.confirmation import HOW_TO_CONFIRM
@@ -98,7 +98,7 @@ def cells_of(image: Path, file: Path, marks: Marks, crop: int, scene: int = 0) -
 
 def _rows(cells: list[Cell], file: Path) -> pd.DataFrame:
     rounded = [(round(x), round(y), label, extracted) for x, y, label, extracted in cells]
-    for first, second in sorted(KDTree(_places(cells)).query_pairs(SAME_PLACE)):
+    for first, second in sorted(scipy.spatial.KDTree(_places(cells)).query_pairs(SAME_PLACE)):
         x, y, label, _ = rounded[first]
         if meaning(label) != meaning(rounded[second][2]):
             raise InputError(f"{file} gives the cell at ({x}, {y}) two classes. Keep one.")
@@ -198,7 +198,7 @@ def _places(cells: list[Cell]) -> np.ndarray:
 
 def _apart(places: np.ndarray, cells: list[Cell]) -> np.ndarray:
     """The places at which there is none of these cells."""
-    return places[KDTree(_places(cells)).query(places)[0] > SAME_CELL]
+    return places[scipy.spatial.KDTree(_places(cells)).query(places)[0] > SAME_CELL]
 
 
 def _extracted(scan: Scan, regions: list[Shape]) -> Iterator[Cell]:

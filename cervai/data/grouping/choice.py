@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+import scipy
 
 from cervai.data.grouping.clues import FEW, OWN_LABEL, Clue, Kind, Place, spans
 from cervai.data.grouping.numbering import counts, numbers_cells
@@ -24,8 +23,11 @@ def joined(groups: pd.Series, ids: pd.Series) -> pd.Series:
     ours = groups.loc[ids.index]
     anchors = ours.groupby(ids).transform("first")
     size = int(groups.max()) + 1
-    links = coo_array((np.ones(len(ids)), (ours, anchors)), shape=(size, size))
-    return pd.Series(connected_components(links, directed=False)[1][groups], index=groups.index)
+    links = scipy.sparse.coo_array((np.ones(len(ids)), (ours, anchors)), shape=(size, size))
+    return pd.Series(
+        scipy.sparse.csgraph.connected_components(links, directed=False)[1][groups],
+        index=groups.index,
+    )
 
 
 def _crosses(one: Clue, other: Clue) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pandas as pd
-from scipy.spatial import KDTree
+import scipy
 
 from cervai.imaging.reading import read_image
 
@@ -21,12 +21,12 @@ def overlapping_fields(root: Path, rows: pd.DataFrame) -> list[tuple[str, str]]:
     cells, patterns = list[tuple[str, int, int]](), []
     for name, own in rows.groupby("image", sort=False):
         if len(points := own[["x", "y"]].to_numpy()) > 2:
-            nearest = KDTree(points).query(points, [2, 3])[1]
+            nearest = scipy.spatial.KDTree(points).query(points, [2, 3])[1]
             patterns.append((points[nearest] - points[:, None]).reshape(-1, 4))
             cells += [(str(name), x, y) for x, y in points.tolist()]
     if not cells:
         return []
-    tree = KDTree(np.vstack(patterns))
+    tree = scipy.spatial.KDTree(np.vstack(patterns))
     alike = tree.query(tree.data, 3, distance_upper_bound=SAME_PATTERN)[1].tolist()
 
     @lru_cache(maxsize=8)

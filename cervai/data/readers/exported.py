@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
-from scipy.spatial import KDTree
+import scipy
 
 from cervai.data.annotations.drawings import Drawing, Export
 from cervai.data.annotations.exports import fitted, frame_of, is_resized, other_size, reach_of
@@ -89,7 +89,7 @@ def unlisted(marks: pd.DataFrame, rows: pd.DataFrame) -> pd.Series | None:
         if alike.empty:
             return own.iloc[0]
         if "x" in alike:
-            distances = KDTree(alike[["x", "y"]]).query(own[["x", "y"]])[0]
+            distances = scipy.spatial.KDTree(alike[["x", "y"]]).query(own[["x", "y"]])[0]
             if len(lost := own[distances > SAME_CELL]):
                 return lost.iloc[0]
     return None
