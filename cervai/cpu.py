@@ -9,7 +9,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
-from pathlib import Path
 from typing import TypeVar
 
 MOST_LANES = 4  # Each holds a tile's maps, and all share one interpreter.
@@ -32,12 +31,6 @@ def threads() -> int:
     if (asked := os.environ.get("OMP_NUM_THREADS", "")).isdecimal() and int(asked):
         return int(asked)
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-
-
-def has_vnni() -> bool:
-    """Whether it has AVX-512's int8 products. Only Linux tells, so elsewhere none is assumed."""
-    flags = Path("/proc/cpuinfo")
-    return flags.exists() and "avx512_vnni" in flags.read_text()
 
 
 def _limit_torch(count: int) -> None:

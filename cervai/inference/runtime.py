@@ -4,12 +4,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 import onnxruntime
 
 from cervai import cpu
 
 INPUT = "images"
+AVX512_VNNI = 23  # OpenCV's number for these instructions.
 LANE_PIXELS = 4 * 224**2  # A few images at a time keep a layer's maps in the cache.
 
 
@@ -33,7 +35,7 @@ class ExportedNetwork:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         options.log_severity_level = 3
-        if not cpu.has_vnni():  # The quicker int8 products would overflow.
+        if not cv2.checkHardwareSupport(AVX512_VNNI):  # The quicker int8 products would overflow.
             options.add_session_config_entry("session.x64quantprecision", "1")
         try:
             source = str(path) if data_file(path).exists() else path.read_bytes()
