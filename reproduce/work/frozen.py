@@ -17,9 +17,10 @@ from cervai import cpu, hardware
 from cervai.data.loading.base import BaseDataModule
 from cervai.data.loading.cache import FILES, ArrayCache, DiskArray, cache_cells, write_rows
 from cervai.evaluation.decision import decide, p_abnormal
+from cervai.inference.ensemble import majority_vote
 from cervai.inference.weights import load_weights, save_weights
 from cervai.models.backbone import Backbone
-from cervai.models.classifier import concat_head, majority_vote
+from cervai.models.classifier import concat_head
 from cervai.pipelines.run_data import Cohort
 from cervai.pipelines.stages import WEIGHTS, Report, Stages
 from cervai.store import Store, key_of
@@ -122,7 +123,7 @@ def train(job: Job) -> None:
     abnormal = classes.isin(cohort.table.abnormal or ())
     for stages in each_fit(job, cohort):
         opinions = [_probabilities(cohort, stages, m) for m in job.settings.classifier.members]
-        joint = majority_vote(torch.stack(opinions)).numpy()
+        joint = majority_vote(torch.stack(opinions).numpy())
         rows = (
             cohort.split.part(stages.fold, "test")
             .rows[["image", "group", "label"]]
