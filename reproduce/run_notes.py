@@ -24,18 +24,22 @@ def _network(stage: str, settings: Settings) -> str:
     if stage == "segment":
         return f"{segmenter.architecture} of width {segmenter.width} at {segmenter.size} px"
     names = ", ".join(classifier.backbones)
+    if classifier.depth is not None:
+        names += f" cut to {classifier.depth} blocks"
     return f"{'frozen ' * classifier.frozen}{names} at {classifier.size or 'its own'} px"
 
 
 def _sizes(stages: list[dict[str, Any]], settings: Settings) -> str:
-    """Of the first fold."""
+    """Of the first fold, and of its first network of each kind."""
     first: dict[str, Any] = {}
     for record in stages:
         first.setdefault(record["stage"], record)
     parts = [
-        f"{_network(stage, settings)}, {len(record['history'])} epochs of {record['images']} images"
+        f"{_network(stage, settings)}, {len(record['history'])} epochs on {record['images']} images"
         for stage, record in first.items()
     ]
+    if {"segment", "classify"} <= first.keys() and settings.classifier.measurements:
+        parts.append("blended with the masks' measurements")
     parts += [f"{settings.folds} folds"] * (settings.folds > 1)
     parts += [f"{settings.repeats} seeds"] * (settings.repeats > 1)
     return "; ".join(parts)

@@ -7,7 +7,6 @@ what a group is: a slide or, as in the paper, a single patch.
 from functools import partial
 from pathlib import Path
 
-import pandas as pd
 from PIL import Image
 
 import cervai
@@ -33,7 +32,8 @@ def _write_dataset(table: SampleTable, folder: Path) -> None:
 
 def train(job: Job, leaky: bool) -> None:
     settings, store = job.settings, store_of(job)
-    table = patches(cohort_of(job).table, settings.finder, store, settings.data.crop)
+    fields = cohort_of(job).table
+    table = patches(fields, settings.finder, store, settings.data.crop)
     inputs = [content_key(table), table.rows["group"].tolist()]
     dataset = store.obtain("patches", inputs, partial(_write_dataset, table))
     manifest, out = dataset / (BY_PATCH if leaky else BY_SLIDE), job.folder / "run"
@@ -41,6 +41,9 @@ def train(job: Job, leaky: bool) -> None:
 
     # However they were split, the patches of one slide are one piece of evidence.
     slides = read_result_csv(dataset / BY_SLIDE).set_index("image")["group"]
-    rows: pd.DataFrame = (run := RunFolder(out)).table("predictions.csv")
+    run = RunFolder(out)
+    rows = run.table("predictions.csv")
     rows["group"] = rows["image"].map(slides)
-    write_run(job, table, {"predictions.csv": [rows]}, run.metrics()["stages"])
+    width, height = fields.rows[["width", "height"]].median()  # Copies are often shrunken.
+    note = f"; cut from {len(fields.rows):,} fields of {width:.0f}×{height:.0f} px"
+    write_run(job, table, {"predictions.csv": [rows]}, run.metrics()["stages"], note)
