@@ -9,8 +9,10 @@ from typing import Any
 import pandas as pd
 
 from cervai.evaluation.classification import Scores
+from cervai.files import write_text
 from cervai.reporting import comparison_figures as figures
 from cervai.reporting import verdicts, wording
+from cervai.reporting.latex import latex_table
 from cervai.reporting.rendering import write_page
 from cervai.reporting.saving import save_figure
 from cervai.reporting.short_names import short_names
@@ -65,16 +67,29 @@ def warnings_of(runs: Sequence[ShownRun]) -> list[str]:
     return list(dict.fromkeys(line for run in runs for line in wording.warnings(run.metrics)))
 
 
-def _scores_table(runs: Sequence[ShownRun], tested: Sequence[str]) -> pd.DataFrame:
+def _scores_table(
+    runs: Sequence[ShownRun], labels: Mapping[str, str], tested: Sequence[str]
+) -> pd.DataFrame:
     """A column for each of a few runs, or else a row for each."""
     wanted, rows = {*wording.HEADLINE, *OPERATING_POINT, *tested}, {}
     for run in runs:
         lines = zip(wording.all_scores(run.metrics), wording.score_lines(run.metrics), strict=True)
-        rows[run.name] = dict(line for name, line in lines if name in wanted)
+        rows[labels[run.name]] = dict(line for name, line in lines if name in wanted)
     table = pd.DataFrame(rows.values(), index=list(rows)).fillna("")
     if len(runs) > MOST_COLUMNS:
         return table.reset_index(names="Run")
     return table.T.reset_index(names="Score", allow_duplicates=True)
+
+
+def _write_scores(stem: Path, table: pd.DataFrame, caption: str) -> None:
+    """LaTeX gets a few columns at a time, or it would shrink them past reading."""
+    write_for_papers(stem, table, caption)
+    columns = range(1, table.shape[1])
+    blocks = (
+        latex_table(table.iloc[:, [0, *columns[first : first + MOST_COLUMNS]]])
+        for first in range(0, len(columns), MOST_COLUMNS)
+    )
+    write_text(stem.with_suffix(".tex"), f"% {caption}\n" + "\\medskip\n".join(blocks))
 
 
 def _changes(settings: pd.DataFrame, reference: str) -> dict[str, dict[Any, str]]:
@@ -102,10 +117,11 @@ def write_comparison_page(
         tests=differences["p"].count(),
         seeds=SEEDS if metrics.get("repeats", 1) > 1 else ONE_SEED,
     )
-    table = _scores_table(runs, list(differences["metric"]))
+    table = _scores_table(runs, labels, list(differences["metric"]))
     caption = f"With 95% intervals from resampling groups.{_warning(metrics)}"
-    write_for_papers(folder / "scores", table, caption)
-    write_for_papers(folder / "differences", verdicts.readable(rows), note + _warning(metrics))
+    _write_scores(folder / "scores", table, caption)
+    readable = verdicts.readable(rows.assign(run=rows["run"].map(labels)))
+    write_for_papers(folder / "differences", readable, note + _warning(metrics))
     drawings = {"differences": partial(figures.forest, rows, labels, reference)}
     if scores and 0 < scores[reference].sick.mean() < 1:
         curves = {labels[run.name]: scores[run.name] for run in runs}
@@ -126,7 +142,7 @@ def write_comparison_page(
         labels=labels,
         changes=_changes(settings, reference),
         scores=table,
-        differences=verdicts.readable(rows),
+        differences=readable,
         note=note,
     )
 

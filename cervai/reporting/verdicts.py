@@ -84,8 +84,8 @@ def _undetected(rows: pd.DataFrame, tests: int) -> list[str]:
         )
     if clear := int(((rest["low"] > 0) | (rest["high"] < 0)).sum()):
         lines.append(
-            f"With {_count(tests, 'test')}, an interval can miss zero by chance, so {clear} that "
-            f"{'does still counts' if clear == 1 else 'do still count'} as {NO_DIFFERENCE}."
+            f"For {_count(clear, 'interval')} clear of zero, no difference is detectable after "
+            f"the correction for {_count(tests, 'test')}."
         )
     if 0 < (untested := int(rows["p"].isna().sum())) < len(rows):
         lines.append(f"There are too few test groups for {untested} of {len(rows)} differences.")
@@ -117,8 +117,8 @@ def readable(rows: pd.DataFrame) -> pd.DataFrame:
 
     def verdict(p: float, detected: bool, difference: float) -> str:
         if detected:
-            return "scores higher" if difference > 0 else "scores lower"
-        return "undefined" if np.isnan(p) else NO_DIFFERENCE
+            return "higher" if difference > 0 else "lower"
+        return "undefined" if np.isnan(p) else "no"
 
     return pd.DataFrame(
         {
@@ -127,7 +127,7 @@ def readable(rows: pd.DataFrame) -> pd.DataFrame:
             "Minus the reference": with_interval(row["difference"], row["low"], row["high"]),
             "p": p_value(row["p"]),
             "p, corrected": p_value(row["p_holm"]),
-            "Verdict": verdict(row["p"], row["detected"], row["difference"]),
+            "Detectable": verdict(row["p"], row["detected"], row["difference"]),
         }
         for row in rows.to_dict("records")
     )

@@ -90,6 +90,11 @@ def test_the_reference_changes_no_number_in_the_files(stored, tmp_path, capsys):
         cervai.compare(runs, out=tmp_path / "no", reference="a", by="loss")
 
 
+def test_a_wide_table_of_scores_comes_in_blocks_for_a_paper(stored, tmp_path):
+    cervai.compare([stored(name) for name in "abcde"], out=tmp_path / "out", settings=OFF)
+    assert (tmp_path / "out/scores.tex").read_text().count("toprule\nRun & ") == 2
+
+
 def test_a_reference_is_known_by_its_name_or_folder(stored):
     paths = [stored("a"), stored("b"), stored("c", variant="baseline")]
     results, _ = load_runs(paths, skip_unfinished=False)
@@ -106,7 +111,7 @@ def test_an_interval_that_misses_zero_without_a_verdict_is_explained():
     assert list(turned[["run", "difference", "low", "high"]]) == ["b", 0.1, 0.01, 0.19]
     headline, _, why = verdicts.answer(rows, "a")
     assert headline.startswith("There is no detectable difference")
-    assert "2 that do still count as no detectable difference" in why
+    assert "2 intervals clear of zero, no difference is detectable" in why
     assert "too few test groups" in verdicts.answer(rows.assign(p=np.nan), "a")[0]
 
 
