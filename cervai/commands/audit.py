@@ -1,6 +1,6 @@
 """`cervai audit`: a dataset's findings, as JSON and as a page."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,10 @@ from cervai.pipelines import KINDS
 from cervai.reporting.audit_findings import headline, ranked_findings
 from cervai.reporting.audit_page import write_audit_page
 
-READERS = {"slides": read_slides, "outlines": read_outlines}
+READERS: dict[str, Callable[[Path, DataOptions], SampleTable]] = {
+    "slides": read_slides,
+    "outlines": read_outlines,
+}
 
 
 def audit(
@@ -77,7 +80,8 @@ def _examined(
         return found.table, audit_of(found)
     found = survey_slides(table, options.microns)
     # The stain's AUROC is the shortcut by slide, which one by image would only contradict.
-    report = audit_of(found) | {"shortcut": None}
+    report = audit_of(found)
+    report["shortcut"] = None
     for name, count in found.table.rows.groupby("label")["slide"].nunique().items():
         report["classes"][name]["samples"] = count
     return found.table, report

@@ -67,7 +67,7 @@ def compare(
     runs = [runs] if isinstance(runs, str | os.PathLike) else runs
     paths = list(map(Path, runs.values() if isinstance(runs, Mapping) else runs))
     name = None if reference is None else os.fspath(reference)
-    if isinstance(runs, Mapping) and name in runs:
+    if name and isinstance(runs, Mapping) and name in runs:
         name = os.fspath(runs[name])
     with quietly(quiet):
         return compare_runs(paths, Path(out), tracking, by, name)

@@ -157,8 +157,9 @@ def write_ranking_page(
 ) -> None:
     """`runs` are the ranked ones, the best first. The page is given none of their test scores."""
     metrics, drawn = runs[0].metrics, runs[:MOST_RANKS_DRAWN]
-    readable, labels = readable_ranking(ranking), short_names([run.name for run in drawn])
-    write_for_papers(folder / "ranking", readable, RANKING_NOTE + _warning(metrics))
+    readable, labels = readable_ranking(ranking), short_names(list(ranking["run"]))
+    brief = readable.assign(run=readable["run"].map(labels))
+    write_for_papers(folder / "ranking", brief, RANKING_NOTE + _warning(metrics))
     scores = {labels[run.name]: _of_each_model(run, by) for run in drawn}
     draw = partial(figures.ranking, scores, by)
     write_page(

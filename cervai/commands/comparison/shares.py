@@ -72,7 +72,7 @@ def shares_of(run: Result) -> dict[str, pd.DataFrame]:
         "finding.csv": lambda rows: _of_finding(rows, run.metrics["abnormal"]),
     }
     reported = {name for name, e in all_scores(run.metrics).items() if e["value"] is not None}
-    shares = {}
+    shares: dict[str, pd.DataFrame] = {}
     for file, terms_of in readers.items():
         if (run.folder.path / file).exists():
             terms = terms_of(rows := run.folder.table(file))
