@@ -1,6 +1,13 @@
 # The most accurate recipe for single cells. docs/results.md shows what each part gains.
+gan:
+  size: 96
+  epochs: 60
+  step_budget: 2200
+
 segmenter:
+  size: 96
   augmentation: full
+  learning_rate: 2.0e-3
   weight_decay: 0.05
   epochs: 40
   step_budget: 1500
@@ -8,12 +15,12 @@ segmenter:
 classifier:
   size: 140
   augmentation: stain
-  layer_decay: 0.8
   label_smoothing: 0.02
   mixup: 0.5
   batch_size: 32
   epochs: 20
   step_budget: 640
+  turns: 4
   crop_size: true
 
 # A whole trunk, briefly tuned, keeps more of what holds in a laboratory that it has never seen.

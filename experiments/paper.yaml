@@ -2,6 +2,7 @@
 # cervical cancer detection using an improved U-Net and ensemble methods", with its feature
 # ensemble. It needs a GPU. docs/papers.md says which values are our reading.
 gan:
+  size: 96
   width: 64
   discriminator_width: 64
   per_class: true
@@ -54,4 +55,6 @@ classifier:
   step_budget: null
   patience: 10
   turns: 1
+  layer_decay: 1
+  background: blank
   measurements: false

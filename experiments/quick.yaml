@@ -1,6 +1,6 @@
 # The default recipe, sized for a laptop. Every other recipe starts from these values.
 gan:
-  size: 96
+  size: 64
   width: 8
   discriminator_width: 32
   residual: true
@@ -8,8 +8,8 @@ gan:
   reconstruction: 30
   learning_rate: 1.0e-3
   batch_size: 16
-  epochs: 60
-  step_budget: 2200
+  epochs: 45
+  step_budget: 1650
   amount: 0.25
   truncation: 0.8
   feature_network: resnet18.a1_in1k
@@ -21,15 +21,15 @@ segmenter:
   depth: 4
   width: 16
   pretrained: true
-  size: 96
+  size: 64
   augmentation: colour
   loss: dice_bce
-  learning_rate: 2.0e-3
+  learning_rate: 1.0e-3
   weight_decay: 0.01
   schedule: cosine
   batch_size: 16
-  epochs: 20
-  step_budget: 1200
+  epochs: 16
+  step_budget: 960
   patience: null
   turns: 4
 
@@ -62,12 +62,12 @@ classifier:
   depth: 8
   tuned_blocks: 5
   pretrained: true
-  size: 112
+  size: 98
   pooling: mean
   augmentation: full
   learning_rate: null
   weight_decay: 0.05
-  layer_decay: 1
+  layer_decay: 0.8
   loss: cross_entropy
   label_smoothing: 0.05
   mixup: 0
@@ -77,7 +77,8 @@ classifier:
   epochs: 6
   step_budget: 800
   patience: null
-  turns: 4
+  turns: 1
+  background: faded
   measurements: true
   crop_size: false
 

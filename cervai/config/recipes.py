@@ -50,6 +50,7 @@ OWN_WAYS = {
 BEFORE_FORMAT_4 = {
     "classifier.pooling": "mean",
     "classifier.turn_from": 0,
+    "classifier.background": "blank",
     "finder.abnormal_weight": 1,
     "finder.faint": 1,
     "finder.estimates_scale": False,

@@ -179,6 +179,8 @@ class ClassifierSettings(Supervised):
     """Each block of a vision transformer learns at this share of the next one's rate."""
     turn_from: float = Field(default=0, ge=0, le=0.5)
     """Only images whose first look gives this p_abnormal get the further turns."""
+    background: Literal["blank", "faded"] = "blank"
+    """What the roi variants show around the cell: black, or a rim that fades to black."""
     measurements: bool
     """Blend in measurements of the predicted cell and nucleus."""
     crop_size: bool

@@ -3,13 +3,17 @@
 from collections.abc import Sequence
 from typing import Literal
 
+import cv2
 import numpy as np
 from scipy import ndimage
 
-View = Literal["image", "overlay", "roi"]
+View = Literal["image", "overlay", "roi", "faded_roi"]
 
 REGION_COLOURS = np.array([[0, 0, 0], [0, 255, 0], [255, 255, 0]], np.uint8)
 OVERLAY_OPACITY = 0.25
+FADING = (
+    0.3  # How far from the cell a faded background turns black, as a share of the image's side.
+)
 # Darker than glass and without any stain, so that no one takes it for part of the slide.
 BEYOND_FIELD = 128
 
@@ -22,10 +26,19 @@ def render(view: View, image: np.ndarray, mask: np.ndarray | None) -> np.ndarray
     inside = mask > 0
     if view == "roi":
         return image * inside[..., None]
+    if view == "faded_roi":
+        return _faded(image, inside)
     blended = image.copy()
     tint = REGION_COLOURS[mask[inside]]
     blended[inside] = np.rint((1 - OVERLAY_OPACITY) * image[inside] + OVERLAY_OPACITY * tint)
     return blended
+
+
+def _faded(image: np.ndarray, inside: np.ndarray) -> np.ndarray:
+    """Without an edge of its own, which a network would take for the cell's."""
+    distance = cv2.distanceTransform((~inside).astype(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_5)
+    away = (distance / (FADING * np.sqrt(inside.size))).clip(max=1)
+    return (image * (1 - away**2)[..., None]).astype(np.uint8)
 
 
 def outlined(image: np.ndarray, mask: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ from cervai.data.table import SampleTable
 from cervai.errors import InputError
 from cervai.evaluation.segmentation import score_masks
 from cervai.imaging.morphometry import OF_THE_CROP, OF_THE_MASK
+from cervai.imaging.views import View
 from cervai.inference.model import Model
 from cervai.models.registry import preprocessing_of
 from cervai.pipelines.base import Pipeline, Tables
@@ -32,6 +33,12 @@ class CellsPipeline(Pipeline):
     @property
     def variant(self) -> Variant:
         return VARIANTS[self.name]
+
+    @property
+    def view(self) -> View:
+        if self.variant.view == "roi" and self.settings.classifier.background == "faded":
+            return "faded_roi"
+        return self.variant.view
 
     def reads_masks(self, table: SampleTable) -> bool:
         segmenter = self.settings.segmenter
@@ -83,6 +90,7 @@ class CellsPipeline(Pipeline):
             used += ["classifier.measurements", "segmenter.data", "segmenter.model"]
             used += ["data.mask_values"] * (not data.saved)
             used += ["data.masks"] * self.reads_masks(data.cohort.table)
+        used += ["classifier.background"] * (self.variant.view == "roi")
         return dict.fromkeys(used)
 
     def data_key(self, data: RunData) -> list[Any]:
@@ -95,10 +103,10 @@ class CellsPipeline(Pipeline):
     def fit(self, data: RunData, stages: Stages) -> tuple[Model, Seen]:
         variant, rows = self.variant, data.learning(stages.fold)
         segmentation, seen = self._segmentation(data, stages) if variant.segments else (None, [])
-        renderer = segmentation.renderer(variant.view) if segmentation else None
+        renderer = segmentation.renderer(self.view) if segmentation else None
         drawn = [stages.generate(rows, renderer)] if variant.gan_feeds == "classifier" else []
         classifiers = stages.classify(rows, renderer, drawn)
-        model = self.model(data, classifiers, view=variant.view, crop=rows.crop)
+        model = self.model(data, classifiers, view=self.view, crop=rows.crop)
         model = replace(model, masker=segmentation.masker if segmentation else None)
 
         classifier = self.settings.classifier

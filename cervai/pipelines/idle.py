@@ -35,6 +35,7 @@ def idle_settings(settings: Settings, data: RunData, sections: Collection[str]) 
     idle: Idle = {name: f"this run trains no {name}" for name in SECTIONS if name not in sections}
     idle |= dict.fromkeys(("lesions", "data.masks", "data.mask_values"), "this pipeline has none")
     idle |= dict.fromkeys(("segmenter.data", "segmenter.model"), "this pipeline borrows no masks")
+    idle["classifier.background"] = "this pipeline shows no region of interest"
     if settings.classifier.measurements:
         idle["classifier.measurements"] = "this pipeline has no masks to measure"
     if settings.classifier.crop_size:

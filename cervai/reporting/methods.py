@@ -21,6 +21,7 @@ Values = Mapping[str, Any]
 VIEWS = {
     "image": "the untouched image",
     "overlay": "the image with its predicted mask blended over it",
+    "faded_roi": "the image, fading to black outside its predicted whole-cell mask",
     "roi": "the image multiplied by its predicted whole-cell mask",
 }
 AUGMENTATIONS = {

@@ -4,7 +4,9 @@ finder:
   epochs: 20
   turns: 4
 segmenter:
+  size: 96
   augmentation: full
+  learning_rate: 2.0e-3
   epochs: 50
   step_budget: 1500
 
