@@ -5,9 +5,12 @@ from functools import partial
 from reproduce.table import Claim, Row, Table
 
 _row = partial(Row, dataset="sipakmed", size="sipakmed")
+_borrowing = partial(_row, masks_from="herlev")
+FADED, BLANK = ({"classifier.background": name} for name in ("faded", "blank"))
 SEGMENTING = [
-    _row("roi", pipeline="roi", masks_from="herlev"),
-    _row("res_dcgan_roi", pipeline="res_dcgan_roi", masks_from="herlev"),
+    _borrowing("roi, blanked", pipeline="roi", settings=BLANK),
+    _borrowing("roi", pipeline="roi", settings=FADED, after="roi, blanked"),
+    _borrowing("res_dcgan_roi", pipeline="res_dcgan_roi", settings=FADED),
 ]
 
 TABLE = Table(
@@ -22,5 +25,6 @@ TABLE = Table(
             ["accuracy"],
         )
     ],
-    "Five classes. The segmenter and its GAN learn from Herlev's masks.",
+    "Five classes. The segmenter and its GAN learn from Herlev's masks. The paper blanks the "
+    "background, and the other rows fade it.",
 )
