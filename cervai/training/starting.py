@@ -29,6 +29,7 @@ SETTLED = {
     "segmenter": ("network", "architecture", "encoder", "depth", "width", "size", "pretrained"),
     "finder": ("network", "encoder", "width", "pretrained"),
 }
+BACKGROUNDS = {"roi": "blank", "faded_roi": "faded"}  # Of each view that has one.
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,10 @@ class Start:
             if "finder.zoom" not in asked:
                 zoomed = settings.finder.model_copy(update={"zoom": min(finder.zoom, 2)})
                 settings = settings.model_copy(update={"finder": zoomed})
+        background = BACKGROUNDS.get(self.model.info.view)
+        if background and "classifier.background" not in asked:
+            framed = settings.classifier.model_copy(update={"background": background})
+            settings = settings.model_copy(update={"classifier": framed})
         if self.masker:
             found["segmenter"] = self.masker.network.spec | {"size": self.masker.size}
         if members := self.model.classifiers:

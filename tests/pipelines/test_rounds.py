@@ -8,7 +8,7 @@ import torch
 import cervai
 from cervai.config.recipes import load_settings
 from cervai.training.starting import Start
-from tests.helpers import TINY, pipeline, table
+from tests.helpers import RELEASED, TINY, pipeline, table
 
 STILL = ["--classifier.learning_rate", 1e-9, "--classifier.epochs", 1]
 
@@ -68,3 +68,10 @@ def test_every_network_of_a_chain_goes_on(name, request, tmp_path):
     assert pipeline(name, data, tmp_path, "--init", first, *still) == 0
     one, other = ((m.masker or m.finder).network for m in map(cervai.load, (first, tmp_path)))
     assert torch.allclose(next(one.parameters()), next(other.parameters()), atol=1e-6)
+
+
+def test_a_round_keeps_the_background_that_its_model_learned_with():
+    [old] = (cervai.load(run) for run in RELEASED if run.name == "format-3")
+    start, settings = Start(old), load_settings()
+    assert start.describing(settings).classifier.background == "blank"
+    assert start.describing(settings, {"classifier.background"}).classifier.background == "faded"
