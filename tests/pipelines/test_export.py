@@ -51,13 +51,14 @@ model, images, out = sys.argv[1:]
 assert main(["predict", model, images, "--out", out, "--embeddings", "--quiet"]) == 0
 assert len(cervai.load(model).predict(images)) == len(cervai.load(model).embed(images)) == 60
 cervai.screen
-print(*sorted({"torch", "timm", "lightning", "sklearn", "matplotlib"} & set(sys.modules)))
+heavy = {"torch", "timm", "lightning", "sklearn", "matplotlib"} & set(sys.modules)
+assert not heavy, heavy
 """
 
 
 def test_an_exported_model_imports_no_torch(exported, demo, tmp_path):
     command = [sys.executable, "-c", WITHOUT_TORCH, exported, demo, tmp_path / "out"]
-    assert subprocess.check_output(command, text=True).split() == []
+    subprocess.run(command, check=True)
 
 
 def test_int8_prints_its_loss_on_images_new_to_the_model(demo, tmp_path, capsys):
