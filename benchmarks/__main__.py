@@ -4,6 +4,7 @@ import argparse
 import platform
 import re
 import subprocess
+import sys
 from itertools import product
 from pathlib import Path
 
@@ -92,17 +93,23 @@ def main() -> None:
         contenders[f"{version} (other)" if version in contenders else version] = other
     print(_machine(checkout), *(f"{key} is {value}." for key, value in given.set), flush=True)
 
+    failed = False
     if commands := [command for command in COMMANDS if command in given.only]:
         print(f"\n{HEADER}", flush=True)
     for command in commands:
         forms = given.forms if command == "predict" else [None]
         sizes = [*given.sizes, *["slide"] * bool(command == "screen" and given.slide)]
         for form, size, way in product(forms, sizes, given.ways):
-            time_row(contenders, command, form, size, way, given.rounds)
+            try:
+                time_row(contenders, command, form, size, way, given.rounds)
+            except ChildProcessError as error:  # The other rows may have hours to go.
+                print(error, file=sys.stderr)
+                failed = True
     if "stages" in given.only:
         cells = given.data or drawn_cells(given.work, given.count)
         stages = checkout.command("-m", "benchmarks.training", cells, given.rounds)
-        raise SystemExit(subprocess.call(stages, env=checkout.environment))
+        failed |= subprocess.call(stages, env=checkout.environment) != 0
+    sys.exit(failed)
 
 
 if __name__ == "__main__":

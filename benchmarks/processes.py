@@ -73,7 +73,7 @@ class Checkout:
                 ended.set()
             if status:
                 log.seek(0)
-                raise SystemExit(f"{log.read()[-3000:]}\nThis failed: {' '.join(command)}")
+                raise ChildProcessError(f"{log.read()[-3000:]}\nThis failed: {' '.join(command)}")
         return Cost(seconds, _cpu_of_children() - cpu_before, max(samples) / 1e9)
 
     def run_warm(self, first: object, second: object, scratch: Path) -> Cost:

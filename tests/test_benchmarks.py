@@ -32,5 +32,5 @@ def test_float32_hides_bfloat16_without_importing_torch(folder, float32, seen):
 
 
 def test_a_command_that_fails_is_not_timed(folder):
-    with pytest.raises(SystemExit, match="no such cell"):
+    with pytest.raises(ChildProcessError, match="no such cell"):
         Checkout(folder, float32=False).run("-c", "raise SystemExit('no such ' + 'cell')")
