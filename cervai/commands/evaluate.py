@@ -42,7 +42,7 @@ def evaluate(
     trust: str | Collection[str] = (),
     quiet: bool = False,
 ) -> Evaluation:
-    """Score a saved model on a labelled dataset, without what it learned from.
+    """Score a saved model on a labelled dataset, leaving out any groups that it learned from.
 
     Args:
         model: A run or its model, as a folder or an object.
@@ -53,7 +53,7 @@ def evaluate(
         patients: Whether ids shared with its training data name the `same` people or `other`s.
         model_microns: The microns per pixel of its training images.
         by_slide: Score a screening model against slides' diagnoses, even if cells are marked.
-        sensitivity: That at which to count the slides that could be set aside. By default 0.95.
+        sensitivity: Count the slides that could be set aside at this sensitivity. By default 0.95.
         trust: Modules that the model may import.
         quiet: Print nothing.
     """

@@ -57,7 +57,7 @@ def predict(
         explain: Also save Grad-CAM heatmaps.
         embeddings: Also save `embeddings.npy`, with a row for each of `predictions.csv`.
         microns: The images' microns per pixel, in place of those that they state.
-        model_microns: Those of the model's training images.
+        model_microns: The microns per pixel of the model's training images.
         settings: A table's own column names, such as `{"data.image_column": "file"}`.
         trust: Modules that the model may import.
         quiet: Print nothing.

@@ -25,6 +25,7 @@ class Results:
     """A command's `out` folder. It stands for its path wherever one is asked for."""
 
     path: Path
+    """The folder."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "path", Path(self.path).expanduser())
@@ -41,19 +42,23 @@ class Results:
 
     @property
     def predictions(self) -> pd.DataFrame:
+        """The rows of `predictions.csv`. In a run, they are the test rows."""
         return self.table("predictions")
 
     @property
     def errors(self) -> pd.DataFrame:
-        """The inputs that were left out, and why."""
+        """The inputs that were left out, in the column `image`, and why, in `error`."""
         listed = (self.path / ERRORS).exists()
         return self.table(ERRORS) if listed else pd.DataFrame(columns=LeftOut._fields)
 
 
 @dataclass(frozen=True, repr=False)
 class Evaluation(Results):
+    """Results that were scored against labels, as `cervai.evaluate` gives them."""
+
     @property
     def metrics(self) -> dict[str, Any]:
+        """The contents of `metrics.json`. A score has a `value`, and `low` and `high` bounds."""
         return read_json(self.path / "metrics.json")
 
     def __repr__(self) -> str:
@@ -63,18 +68,23 @@ class Evaluation(Results):
 
 @dataclass(frozen=True, repr=False)
 class Run(Evaluation):
-    """A finished run. `trust` names the modules of the user's own networks in it."""
+    """A finished run, as `cervai.train` gives it. `cervai.Run(folder)` opens an earlier one.
+
+    Args:
+        path: The run's folder.
+        trust: For a network of your own, the modules that the model may import.
+    """
 
     trust: Collection[str] = ()
 
     @cached_property
     def model(self) -> "Model":
-        """That of the first fold and seed."""
+        """The trained model. With several folds or seeds, it is the first one's."""
         return opened(self.path, self.trust)
 
 
 class Runs(dict[str, Run]):
-    """The runs of several variants, by name."""
+    """The runs of several variants, as a dict from each variant's name to its `Run`."""
 
     def __repr__(self) -> str:
         return f"Runs({', '.join(self)})"

@@ -43,18 +43,18 @@ def screen(
     trust: str | Collection[str] = (),
     quiet: bool = False,
 ) -> Results:
-    """Grade slides and their cells, or outline the cells. Given again, it does only what is new.
+    """Grade slides and their cells, or outline the cells. Called again, it does only what is new.
 
     Args:
         model: A `screening`, `slides` or `outlines` run or its model, as a folder or an object.
         images: A field, a slide, or a folder of them.
         out: A folder for the tables `slides`, `images` and `cells`, the GeoJSON and the report.
         microns: The images' microns per pixel, in place of those that they state.
-        model_microns: Those of the model's training images.
+        model_microns: The microns per pixel of the model's training images.
         tile: The side of the tiles that slides are read in. It changes only time and memory.
         outline_all: Outline every cell of a slide file, not only those flagged or in doubt.
         preparation: `liquid` or `conventional`, which need 5,000 and 8,000 squamous cells.
-        min_cells: In place of that count.
+        min_cells: The squamous cells that an adequate slide needs, in place of those counts.
         max_blur: The widest blur that is still in focus, in pixels.
         clinical: A sheet with the column `slide`, and those that a `slides` model learned from.
         slide_pattern: A regular expression that finds an image's slide in its path.

@@ -45,7 +45,7 @@ def train(
     trust: str | Collection[str] = (),
     quiet: bool = False,
 ) -> Run | Runs:
-    """Train, score and save a pipeline. Given again, it continues or finds itself finished.
+    """Train, score and save a pipeline. Called again, it resumes, or returns the finished run.
 
     Args:
         name: A pipeline, such as `res_dcgan_roi`. `all`, or several with commas, give `Runs`.

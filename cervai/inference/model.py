@@ -54,18 +54,17 @@ class Prediction:
 
 @dataclass(frozen=True, repr=False)
 class Model:
-    """A trained model, as `cervai.load` gives it. `folder` is its own.
+    """A trained model, as `cervai.load` and `Run.model` give it."""
 
-    `masker` outlines cropped cells, and `outliner` those that the finder finds in a field.
-    `info` has the classes of cells, if it grades any, and a `slide_grader` has those of slides.
-    """
-
+    # `masker` outlines cropped cells, and `outliner` those that the finder finds in a field.
+    # `info` has the classes of cells, if it grades any, and a `slide_grader` has those of slides.
     info: ModelInfo
     classifiers: Sequence[Any]
     calibration: Calibration
     masker: Masker | None = None
     finder: Finder | None = None
     folder: Path = Path()
+    """The folder that it was loaded from."""
     outliner: Outliner | None = None
     slide_grader: SlideGrader | None = None
     outline_all: bool = False  # On a slide too, where plainly normal cells are passed over.
@@ -75,6 +74,7 @@ class Model:
 
     @property
     def classes(self) -> list[str]:
+        """The names of the classes, in the order of the probabilities."""
         return self.info.classes
 
     @property
@@ -90,10 +90,14 @@ class Model:
         return getattr(first, "exported", False)
 
     def predict(self, images: Images, microns: float | None = None) -> pd.DataFrame:
-        """A row for each image: a file, a folder, a table of files, an array or a Pillow image.
+        """Classify images, and return the rows of `predictions.csv`. Nothing is written.
 
-        `microns` a pixel hold for all of them, whatever the files state. An unreadable image gives
-        a warning, and a row without a prediction.
+        An unreadable image gives a warning, and a row without a prediction.
+
+        Args:
+            images: A file, a folder or a table of files. Or RGB arrays, Pillow images or paths,
+                singly or in a list.
+            microns: The images' microns per pixel, in place of those that they state.
         """
         with self._reading(images, microns) as (model, reader):
             table = model.tabulate(model.run(sample.pixels for sample in reader), reader)
@@ -105,7 +109,10 @@ class Model:
         )
 
     def embed(self, images: Images, microns: float | None = None) -> np.ndarray:
-        """The classifier's pooled features, a row for each image. An unreadable one's are NaN."""
+        """Return the classifier's pooled features, with a row for each image.
+
+        The arguments are those of `predict`. An unreadable image gives a warning, and a row of NaN.
+        """
         if not self.classifiers:
             raise InputError("This model has no classifier, and so no embeddings.")
         with self._reading(images, microns) as (model, reader):

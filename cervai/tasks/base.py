@@ -185,7 +185,7 @@ class SupervisedTask(Task):
         return super().scorers() | dict(self.metrics.items() if self.metrics else ())
 
     def forward(self, images: Tensor) -> Tensor:
-        """Batch × 3 × height × width, from 0 to 1, to logits."""
+        """Map images of batch × 3 × height × width, from 0 to 1, to logits."""
         return self.network(images)
 
     def logits(self, batch: Batch) -> Tensor:
@@ -213,7 +213,7 @@ class SupervisedTask(Task):
             self.metrics.update(logits, targets)
 
     def predict_step(self, batch: Batch) -> Tensor:
-        """Probabilities."""
+        """Return probabilities, in the shape of the logits."""
         return self.logits(batch).sigmoid()
 
     def network_groups(self, learning_rate: float | None) -> Groups:

@@ -26,8 +26,10 @@ class ClassificationTask(SupervisedTask):
         metrics: torchmetrics, in place of accuracy, macro_f1 and auroc.
         optimizer: An optimiser's class, in place of AdamW.
         classes: The class names, in the order of the outputs. By default the DataModule's.
-        abnormal: Those that auroc sets against the rest.
-        learning_rate: Null leaves it to one of cervai's networks, and is 0.001 for any other.
+        abnormal: The abnormal classes, which auroc sets against the rest.
+        learning_rate: By default, cervai's networks choose their own, and any other gets 0.001.
+        weight_decay: The optimiser's weight decay.
+        schedule: How the learning rate changes: `cosine`, `one_cycle` or `constant`.
         layer_decay: Each block of a vision transformer learns this much slower than the next.
         mixup: The largest share of another sample, and of its label, in a training sample.
     """
@@ -150,7 +152,7 @@ class ClassificationTask(SupervisedTask):
         return {"loss": (own + shares * (other - own)).mean()}
 
     def predict_step(self, batch: Batch) -> Tensor:
-        """Probabilities, a column for each class."""
+        """Return probabilities, with a column for each class."""
         return self.logits(batch).softmax(dim=1)
 
     def network_groups(self, learning_rate: float | None) -> Groups:

@@ -19,14 +19,17 @@ SURELY_EMPTY = -30.0
 class FindingTask(SupervisedTask):
     """Trains the cell finder, on tiles whose mask is a bump of 0 to 255 on each mark.
 
-    With `sparse` set, places whose mask is `UNKNOWN` are left out of the loss. Abnormal
-    cells count `abnormal_weight` times.
+    Use it with `TileDataModule`. Where only some cells are marked (`sparse`), the loss skips places
+    that may hold an unmarked one. Abnormal cells count `abnormal_weight` times, by default once.
 
     Args:
         network: Maps batch × 3 × height × width, from 0 to 1, to one map of logits, of any size.
         loss: Maps logits and bumps of 0 to 1 to a number. By default binary cross-entropy.
-        metrics: torchmetrics of the same two.
+        metrics: torchmetrics that take the same logits and bumps.
         optimizer: An optimiser's class, in place of AdamW.
+        learning_rate: The highest rate of the schedule.
+        weight_decay: The optimiser's weight decay.
+        schedule: How the learning rate changes: `cosine`, `one_cycle` or `constant`.
     """
 
     named_losses: ClassVar = {"bce": HeatmapBCE}

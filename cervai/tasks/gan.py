@@ -77,11 +77,11 @@ class GANTask(Task):
         self.register_buffer("steps", torch.zeros(()), persistent=False)
 
     def forward(self, noise: Tensor, labels: Tensor) -> Tensor:
-        """Draws with the generator's exponential moving average."""
+        """Draw pictures with the exponential moving average (EMA) of the generator."""
         return self.average(noise, labels)
 
     def predict_step(self, batch: Batch) -> Tensor:
-        """A drawn picture for each label."""
+        """Draw a picture for each label in the batch."""
         labels = self._labels(batch)
         return self(torch.randn(len(labels), NOISE, device=self.device), labels)
 

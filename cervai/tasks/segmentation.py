@@ -25,6 +25,9 @@ class SegmentationTask(SupervisedTask):
         metrics: torchmetrics, in place of dice, dice_cell and dice_nucleus.
         optimizer: An optimiser's class, in place of AdamW.
         regions: 1 for the whole cell, 2 for cell and nucleus. By default as the network gives.
+        learning_rate: The highest rate of the schedule.
+        weight_decay: The optimiser's weight decay.
+        schedule: How the learning rate changes: `cosine`, `one_cycle` or `constant`.
     """
 
     named_losses: ClassVar = {"dice_bce": DiceBCE, "jaccard": Jaccard}

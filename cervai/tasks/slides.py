@@ -19,7 +19,10 @@ class SlideTask(Task):
     Args:
         network: An `AttentionMIL`, or any module that maps tiles × features to `TileOutputs`.
         optimizer: An optimiser's class, in place of AdamW.
-        label_smoothing: Of the cross-entropy.
+        learning_rate: The highest rate of the schedule. By default 0.001.
+        weight_decay: The optimiser's weight decay.
+        schedule: How the learning rate changes: `cosine`, `one_cycle` or `constant`.
+        label_smoothing: The label smoothing of the cross-entropy loss.
     """
 
     gradient_limit = 1.0

@@ -40,7 +40,7 @@ class AnyDataModule(BaseDataModule):
         path: The dataset's folder or manifest.
         size: The side, in pixels, that images are resized to.
         batch_size: Samples in a batch, over all devices together.
-        augmentation: What is done to training images.
+        augmentation: For training images: `none`, `turns`, `colour`, `full` or `stain`.
         masks: Whether batches carry masks.
         split: A split.csv with one fold. Without it, the split is made by group from `seed`.
         seed: Decides the split, the order of samples and the augmentation.
@@ -127,14 +127,17 @@ class AnyDataModule(BaseDataModule):
 
     @property
     def classes(self) -> list[str]:
+        """The names of the classes. A batch's `label` is an index into them."""
         return self.split.table.classes
 
     @property
     def abnormal(self) -> list[str]:
+        """The classes that count as abnormal. It is empty where that is unknown."""
         return list(self.split.table.abnormal or ())
 
     @property
     def regions(self) -> int:
+        """What the masks mark: 0 for no masks, 1 for the cell, 2 for cell and nucleus."""
         return len(self.split.table.legend or ())
 
     def _digests(self, role: str) -> set[str]:
@@ -180,8 +183,10 @@ class TileDataModule(AnyDataModule):
     """For the finder: tiles of fields, whose mask is a bump of 0 to 255 on each marked cell.
 
     Args:
-        size: The side of a tile.
-        zoom: The size at which fields are seen.
+        path: The dataset's folder or manifest.
+        size: The side of a tile, in pixels.
+        zoom: The factor by which fields are resized before tiles are cut.
+        **more: The other arguments of `AnyDataModule`.
     """
 
     scale_names = ("size", "zoom")
@@ -208,22 +213,32 @@ class TileDataModule(AnyDataModule):
 
 
 class HerlevDataModule(AnyDataModule):
+    """Herlev's single cells, with masks."""
+
     reader = herlev.read
 
 
 class SIPaKMeDDataModule(AnyDataModule):
+    """SIPaKMeD's single cells, with masks made from their contours."""
+
     reader = sipakmed.read
 
 
 class CRICDataModule(AnyDataModule):
+    """CRIC's cells, cut from its fields around the marked nuclei."""
+
     reader = cric.read
 
 
 class MendeleyLBCDataModule(AnyDataModule):
+    """Mendeley LBC's whole fields, grouped by slide."""
+
     reader = mendeley.read
 
 
 class MobileODTDataModule(AnyDataModule):
+    """MobileODT's photographs of the cervix, labelled by anatomical type."""
+
     reader = mobileodt.read
 
 
