@@ -1,5 +1,4 @@
 SHELL := bash
-PYTHON ?= python3
 PIPE ?= res_dcgan_roi
 CONFIG ?= quick
 BIN := .venv/bin
@@ -9,7 +8,7 @@ override DATA := $(value DATA)
 override OUT := $(value OUT)
 export DATA OUT PIPE CONFIG DEVICES
 
-.PHONY: train-pipeline compare reproduce test lint install bench gpu-check docker-cpu docker-cuda
+.PHONY: train-pipeline compare reproduce test lint docs install bench gpu-check docker-cpu docker-cuda
 
 # make train-pipeline PIPE=res_dcgan_roi [DATA=PATH] [CONFIG=NAME] [OUT=DIR] [DEVICES=N]
 #     [ARGS='--folds 5']
@@ -51,9 +50,9 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-install: .venv/installed
+docs: install
+	$(BIN)/mkdocs build --strict
 
-.venv/installed: pyproject.toml
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[dev]'
-	touch $@
+# make install [PYTHON=python3.12] [TORCH_INDEX=cpu]. Every other target takes these too.
+install:
+	@bash tools/install.sh "$${PYTHON/#\~\//$$HOME/}" "$$TORCH_INDEX"
