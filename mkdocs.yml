@@ -8,7 +8,7 @@ nav:
   - Start:
       - index.md
       - Overview: repository/README.md
-      - install.md
+      - install.md # Worked guides go after this.
   - Prepare data:
       - data.md
       - annotations.md
@@ -59,7 +59,6 @@ theme:
   font: false # Or the pages would ask Google for it.
   features:
     - content.code.copy
-    - navigation.footer
     - navigation.sections
     - search.highlight
   palette:
@@ -93,10 +92,10 @@ plugins:
             allow_inspection: false # The source is read, never imported.
             docstring_section_style: list
             heading_level: 3
-            inherited_members: true
             line_length: 80
             separate_signature: true
             show_bases: false
+            show_labels: false
             show_root_heading: true
             show_signature_annotations: true
             show_source: false

@@ -4,15 +4,16 @@ Pages link to any file of the repository by its relative path. Here those files 
 that MkDocs checks their links and anchors too.
 """
 
+import json
 import logging
 import posixpath
 import re
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote, unquote
 
-import yaml
 from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files, InclusionLevel
+from mkdocs.structure.pages import Page
 
 log = logging.getLogger("mkdocs.hooks")
 
@@ -25,6 +26,7 @@ LINK = re.compile(
       (?!\w+:|/)(?P<path>[^\s)"\#?]+)""",
     re.MULTILINE | re.VERBOSE,
 )
+API_PAGE = "api.md"
 # - [`cervai.Run`](../cervai/commands/results.py): `metrics`, `model`
 API_ENTRY = re.compile(
     r"^- \[`(?P<name>[\w.]+)`\]\(\.\./(?P<module>[\w/]+)\.py\)(?P<members>.*)$", re.MULTILINE
@@ -35,24 +37,42 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
     site = Site(files, config)
     for page in list(files.documentation_pages()):
         text = page.content_string
-        if page.src_uri == "api.md":
+        if page.src_uri == API_PAGE:
             text = API_ENTRY.sub(api_directive, text)
         page.content_string = site.relinked(text, site.docs / page.src_uri)
     return files
 
 
+def on_page_content(html: str, page: Page, **_: object) -> None:
+    """mkdocstrings passes over a member that is gone or has no docstring."""
+    if page.file.src_uri == API_PAGE:
+        source = Path(page.file.src_dir or "", API_PAGE).read_text(encoding="utf-8")
+        for entry in API_ENTRY.finditer(source):
+            for member in members(entry):
+                if f'id="{identifier(entry)}.{member}"' not in html:
+                    log.warning("%s has no documented member %s.", entry["name"], member)
+
+
+def identifier(entry: re.Match[str]) -> str:
+    module = entry["module"].removesuffix("/__init__").replace("/", ".")
+    return f"{module}.{entry['name'].rpartition('.')[2]}"
+
+
+def members(entry: re.Match[str]) -> list[str]:
+    return re.findall(r"`(\w+)`", entry["members"])
+
+
 def api_directive(entry: re.Match[str]) -> str:
     """On a git host an entry links to the source. On the site it shows the docstrings."""
     name = entry["name"]
-    identifier = f"{entry['module'].removesuffix('/__init__')}/{name.rpartition('.')[2]}"
     options = {
         "heading": name,
         "toc_label": name.rpartition(".")[2],
-        "members": re.findall(r"`(\w+)`", entry["members"]),
+        "members": members(entry),
+        "inherited_members": members(entry),
         "merge_init_into_class": "." in name,  # A bare name is a class that users never call.
     }
-    settings = yaml.safe_dump({"options": options}, default_flow_style=True, width=10_000)
-    return f"\n::: {identifier.replace('/', '.')}\n    {settings}"
+    return f"\n::: {identifier(entry)}\n    options: {json.dumps(options)}\n"
 
 
 class Site:

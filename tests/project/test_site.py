@@ -19,13 +19,15 @@ MANUAL = {
         "# Manual\n\n## Weights & Biases\n\n[Read me](../README.md#tool), [api](api.md), "
         "[a recipe](../recipes/my%20best.yaml), `table[0](x)`\n\n```\n[no link](absent.md)\n```\n"
     ),
-    "docs/api.md": "# API\n\n- [`cervai.Net`](../cervai/nets.py): `shown`\n",
+    "docs/api.md": "# API\n\n- [`cervai.Net`](../cervai/nets.py): `shown`\n"
+    "- [`cervai.Child`](../cervai/nets.py)\n",
     "recipes/my best.yaml": "epochs: <3>\n",
     "cervai/__init__.py": "raise SystemExit('The source must not be imported.')\n",
     "cervai/nets.py": (
         "class Net:\n"
         "    def shown(self):\n        'For users.'\n"
         "    def helper(self):\n        'For ourselves.'\n"
+        "class Child(Net):\n    'It inherits both.'\n"
     ),
 }
 
@@ -69,9 +71,10 @@ def test_each_broken_link_and_unlisted_page_is_a_warning(built):
             "docs/index.md": "[c](../README.md#lost-4) [d](../recipes/lost-5.yaml) [e](#lost-6) "
             "[f](/lost-7.md) [g][g]\n\n[g]: ../lost-8",
             "docs/lost-9.md": "# Unlisted",
+            "docs/api.md": "- [`cervai.Child`](../cervai/nets.py): `lost_0`",
         }
     )
-    assert set(re.findall(r"lost-(\d)", warnings)) == set("123456789")
+    assert set(re.findall(r"lost.(\d)", warnings)) == set("0123456789")
 
 
 def exported(package):
