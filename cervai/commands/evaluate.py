@@ -22,10 +22,12 @@ from cervai.outputs import staged
 from cervai.pipelines.base import Tables
 from cervai.pipelines.scoring import prediction_rows
 from cervai.pipelines.seen import Patients
+from cervai.reporting.answer import data_facts
 from cervai.reporting.examples import Examples
 from cervai.reporting.methods import grouping_sentence
 from cervai.reporting.pages import write_scores_page
 from cervai.reporting.summary import print_summary
+from cervai.reporting.wording import without_layouts
 
 
 def evaluate(
@@ -127,12 +129,14 @@ def _score(trial: Trial, out: Path) -> Tables:
     """Write the scores of the new groups and their report, and return their tables."""
     table, info, notes = trial.table, trial.model.info, _notes(trial)
     say("\n".join(f"  {note}" for note in notes))
-    tables = trial.pipeline.score(trial.model, trial.part(~trial.known), examples := Examples())
-    grouping = table.grouping or "not grouped"
+    examples = Examples.of(table)
+    tables = trial.pipeline.score(trial.model, trial.part(~trial.known), examples)
+    grouping, counts = table.grouping or "not grouped", trial.audit["dataset"].partition(": ")[2]
     metrics = {
         "cervai": __version__,
         "variant": info.variant,
         "dataset": trial.audit["dataset"],
+        **data_facts(table, trial.audit, tables),
         "synthetic": table.synthetic or info.synthetic,
         "seen": trial.count_seen(),
         "namesakes": len(trial.namesakes),
@@ -141,10 +145,10 @@ def _score(trial: Trial, out: Path) -> Tables:
         "left_out": len(table.left_out),
         "notes": notes,
         **trial.pipeline.summarise(tables, table),
-        "methods": f"The {info.variant} model, from a run on {info.trained_on}, was applied "
-        f"unchanged to {trial.audit['dataset']}. {' '.join(notes)} {grouping_sentence(grouping)} "
-        "The 95% intervals come from resampling whole groups.",
+        "methods": f"The {info.variant} model, from a run on {without_layouts(info.trained_on)}, "
+        f"was applied unchanged to {table.title} ({counts}). {' '.join(notes)} "
+        f"{grouping_sentence(grouping)} The 95% intervals come from resampling whole groups.",
     }
     write_json(out / "metrics.json", metrics)
-    write_scores_page(out, metrics, tables.get("predictions.csv"), examples, None, trial.audit)
+    write_scores_page(out, metrics, tables, examples, None, trial.audit)
     return tables

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from cervai.data.left_out import LeftOut
+from cervai.data.names import PUBLISHED, own_name
 from cervai.errors import InputError
 from cervai.imaging import glass
 from cervai.imaging.geometry import crop_around, rescaled
@@ -39,6 +40,7 @@ class SampleTable:
     The survey sets `legend` and `microns` (a pixel), and `mask_turned` in rows whose mask must be
     turned as EXIF turns the image. `scale` brings the images to a model's magnification.
     If `levelled`, a field's glass is levelled before squares are cut from it.
+    `sheet` is the name of the file that was given as the dataset, if that was no folder.
     """
 
     name: str
@@ -57,6 +59,12 @@ class SampleTable:
     scale: float = 1
     scheme: tuple[str, ...] | None = None
     levelled: bool = False
+    sheet: str = ""
+
+    @property
+    def title(self) -> str:
+        """What people call it. Unlike `name`, it may be the user's text, and stays with the run."""
+        return self.name if self.name in PUBLISHED else own_name(self.root, self.sheet)
 
     @property
     def classes(self) -> list[str]:

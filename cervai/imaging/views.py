@@ -10,6 +10,8 @@ from scipy import ndimage
 View = Literal["image", "overlay", "roi", "faded_roi"]
 
 REGION_COLOURS = np.array([[0, 0, 0], [0, 255, 0], [255, 255, 0]], np.uint8)
+# For people: blue and yellow stay apart for the colour-blind, and the nucleus lies inside.
+OUTLINE_COLOURS = {1: (0, 90, 255), 2: (255, 255, 0)}
 OVERLAY_OPACITY = 0.25
 FADING = (
     0.3  # How far from the cell a faded background turns black, as a share of the image's side.
@@ -44,9 +46,9 @@ def _faded(image: np.ndarray, inside: np.ndarray) -> np.ndarray:
 def outlined(image: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """The image with the edges of cell and nucleus drawn in, for people to look at."""
     drawn = image.copy()
-    for region in (1, 2):
+    for region, colour in OUTLINE_COLOURS.items():
         inside = mask >= region
-        drawn[inside & ~ndimage.binary_erosion(inside)] = REGION_COLOURS[region]
+        drawn[inside & ~ndimage.binary_erosion(inside)] = colour
     return drawn
 
 

@@ -16,7 +16,7 @@ from cervai.console import say
 from cervai.data.left_out import write_errors
 from cervai.data.loading.cache import content_key
 from cervai.errors import InputError
-from cervai.files import write_csv, write_json, write_text
+from cervai.files import write_csv, write_json
 from cervai.inference.folder import load_model, save_model, verify_model
 from cervai.inference.model import Model
 from cervai.models.registry import phrase_of, preprocessing_of, public_name
@@ -27,9 +27,10 @@ from cervai.pipelines.run_data import RunData
 from cervai.pipelines.run_folder import RunFolder
 from cervai.pipelines.seen import Seen
 from cervai.pipelines.stages import Stages
+from cervai.reporting.answer import data_facts
 from cervai.reporting.examples import Examples
 from cervai.reporting.methods import VIEWS, methods_paragraph
-from cervai.reporting.model_card import model_card
+from cervai.reporting.model_card import write_model_card
 from cervai.reporting.pages import write_scores_page
 from cervai.reporting.tracking import Tracker, in_sweep
 from cervai.store import key_of
@@ -55,7 +56,7 @@ class Runner:
     def train(self) -> None:
         self.run.begin(self.pipeline.settings, self.data_key, self.data.cohort.split.as_rows())
         with self._tracker() as tracker:
-            examples = Examples()
+            examples = Examples.of(self.data.cohort.table)
             tables, records, models = self._folds(tracker, examples)
             metrics = self._metrics(tables, records, models)
             self._write(tables, metrics, examples)
@@ -119,6 +120,7 @@ class Runner:
             "cervai": __version__,
             "variant": pipeline.name,
             "dataset": split.table.describe(),
+            **data_facts(split.table, self.data.audit, tables, split.as_rows()),
             "synthetic": split.table.synthetic,
             "also": [table.describe() for table in self.data.other_tables],
             **pipeline.facts(self.data),
@@ -150,11 +152,9 @@ class Runner:
             record["samples"] = f"{name}.png"
         write_json(out / "metrics.json", metrics)
         split = self.data.cohort.split.as_rows()
-        write_scores_page(
-            out, metrics, tables.get("predictions.csv"), examples, split, self.data.audit
-        )
+        write_scores_page(out, metrics, tables, examples, split, self.data.audit)
         for entry in metrics["models"]:
-            write_text(out / entry["folder"] / "README.md", model_card(metrics, entry))
+            write_model_card(out / entry["folder"], metrics, entry, self.pipeline.trust)
 
     def _restore_models(self) -> None:
         """Make lost model folders again, if that gives the models that were scored."""
@@ -179,7 +179,7 @@ class Runner:
                 )
             remove(folder)
             seen.save(self.run.path, save_model(model, folder))
-            write_text(folder / "README.md", model_card(metrics, entry))
+            write_model_card(folder, metrics, entry, self.pipeline.trust)
 
 
 def _is_the_scored(model: Model, entry: dict[str, Any]) -> bool:

@@ -16,17 +16,20 @@ from cervai.reporting.examples import (
     Example,
     Examples,
     Gallery,
+    highest,
     jpeg_url,
     thumbnail,
 )
+from cervai.reporting.harm import Rank
+from cervai.reporting.palette import HEAT, NORMAL
 
 TITLE = "What the grades rest on"
 TEXT = (
-    "Wrong slides first, then the most suspicious. Each shows its weightiest images, under the "
-    "weight of their tiles or cells in the grade: the stronger the colour, the greater. Below them "
-    "are the weightiest ones, with their own probability of abnormal."
+    "The most harmful mistakes first, then the most suspicious slides. Each shows its weightiest "
+    "images, under the weight of their tiles or cells in the grade: the stronger the colour, the "
+    "greater. Below them are the weightiest ones, with their own probability of abnormal."
 )
-LEGEND = {"looks abnormal": (230, 0, 0), "looks normal": (0, 160, 60)}
+LEGEND = {"looks abnormal": HEAT, "looks normal": NORMAL[0]}
 SLIDES, IMAGES, PLACES = 8, 4, 7
 KEPT_PLACES = 2000
 WIDTH = PLACES * SIDE
@@ -52,22 +55,21 @@ def add_attention(
 ) -> None:
     """Keep the best examples of all the folds so far. `predictions` are indexed by slide."""
     places = {each.slide: each.places for each in slides}
-    wrong = predictions["label"] != predictions["prediction"]
-    confidence = predictions.filter(regex="^p:").max(axis=1)
-    captions = predictions["label"] + ", called " + predictions["prediction"]
-    for slide, sure in confidence[wrong].nlargest(MISTAKES).items():
-        picture = thumbnail(_close_up(root, places[str(slide)].iloc[0]))
-        caption = f"{captions[slide]} ({sure:.2f})"
-        examples.mistakes.append(Example(str(slide), caption, [picture], sure))
-    examples.mistakes = sorted(examples.mistakes, key=lambda each: -each.rank)[:MISTAKES]
+    for slide, rank, caption in examples.new_mistakes(predictions):
+        example = Example(slide, caption, [thumbnail(_close_up(root, places[slide].iloc[0]))], rank)
+        examples.mistakes = highest([*examples.mistakes, example], MISTAKES)
 
     gallery = examples.galleries.setdefault(TITLE, Gallery(TEXT, LEGEND, wide=True))
-    ranks = predictions["p_abnormal"].mask(wrong, 3 - predictions["p_abnormal"])
-    for slide, rank in ranks.nlargest(SLIDES).items():
-        caption = f"{captions[slide]}, p_abnormal {predictions['p_abnormal'][slide]:.2f}"
-        picture = jpeg_url(_plate(root, places[str(slide)]))
-        gallery.examples.append(Example(str(slide), caption, [picture], rank))
-    gallery.examples = sorted(gallery.examples, key=lambda each: -each.rank)[:SLIDES]
+    rows = {str(slide): row for slide, row in predictions.to_dict("index").items()}
+    ranks: dict[str, Rank] = {slide: (False, row["p_abnormal"]) for slide, row in rows.items()}
+    ranks |= {slide: (True, *rank) for slide, rank, _ in examples.harm.mistakes(predictions)}
+    for slide in sorted(ranks, key=ranks.__getitem__, reverse=True)[:SLIDES]:
+        caption = "{label}, called {prediction}, p_abnormal {p_abnormal:.2f}".format_map(
+            rows[slide]
+        )
+        picture = jpeg_url(_plate(root, places[slide]))
+        gallery.examples.append(Example(slide, caption, [picture], ranks[slide]))
+    gallery.examples = highest(gallery.examples, SLIDES)
 
 
 def _close_up(root: Path, place: pd.Series) -> np.ndarray:

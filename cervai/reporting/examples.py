@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +15,7 @@ from cervai.imaging.views import outlined
 from cervai.inference.explain import can_explain, explained
 from cervai.inference.masking import Masker
 from cervai.inference.model import Model
+from cervai.reporting.harm import Harm, Rank
 
 SIDE = 160
 MISTAKES = 12
@@ -41,12 +43,26 @@ def data_url(kind: str, content: bytes) -> str:
     return f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
 
+def pixels_of(url: str, longest: int) -> np.ndarray:
+    picture = Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2])))
+    picture.thumbnail((longest, longest))
+    return np.asarray(picture)
+
+
 @dataclass(frozen=True)
 class Example:
     name: str
     caption: str
     pictures: list[str]
-    rank: float = 0.0
+    rank: Rank = ()
+
+
+def highest(examples: Iterable[Example], count: int) -> list[Example]:
+    """By rank. A sample that several seeds' models scored stands once, at its highest."""
+    found: dict[str, Example] = {}
+    for example in sorted(examples, key=lambda each: each.rank, reverse=True):
+        found.setdefault(example.name, example)
+    return list(found.values())[:count]
 
 
 @dataclass
@@ -59,24 +75,35 @@ class Gallery:
 
 @dataclass
 class Examples:
+    harm: Harm = field(default_factory=Harm)
     mistakes: list[Example] = field(default_factory=list)
     scored_masks: list[Example] = field(default_factory=list)
     unscored_masks: list[Example] = field(default_factory=list)
     galleries: dict[str, Gallery] = field(default_factory=dict)  # A pipeline's own, by title.
 
+    @classmethod
+    def of(cls, table: SampleTable) -> "Examples":
+        return cls(Harm.of(table))
+
     def add_mistakes(self, model: Model, table: SampleTable, predictions: pd.DataFrame) -> None:
-        """Keep the most confident mistakes of all the folds so far."""
-        wrong = predictions[predictions["label"] != predictions["prediction"]]
-        confidence = wrong.filter(regex="^p:").max(axis=1).nlargest(MISTAKES)
-        chosen, explainable = table.with_rows(table.rows.loc[confidence.index]), can_explain(model)
-        for index, image in zip(confidence.index, chosen.images(), strict=True):
-            row, pictures = wrong.loc[index], [row_thumbnail(chosen, index, image)]
+        """Keep the most harmful mistakes of all the folds so far."""
+        worst = self.new_mistakes(predictions)
+        chosen = table.with_rows(table.rows.loc[[index for index, *_ in worst]])
+        explainable = worst and can_explain(model)
+        for (index, rank, caption), image in zip(worst, chosen.images(), strict=True):
+            row, pictures = chosen.rows.loc[index], [row_thumbnail(chosen, index, image)]
             if explainable:
                 heatmap = explained(model, *model.run([image]))
                 pictures.append(row_thumbnail(chosen, index, heatmap))
-            caption = f"{row['label']}, called {row['prediction']} ({confidence[index]:.2f})"
-            self.mistakes.append(Example(row["image"], caption, pictures, confidence[index]))
-        self.mistakes = sorted(self.mistakes, key=lambda example: -example.rank)[:MISTAKES]
+            name = row["image"] + (f" at {row['x']}, {row['y']}" if "x" in row else "")
+            self.mistakes = highest(
+                [*self.mistakes, Example(name, caption, pictures, rank)], MISTAKES
+            )
+
+    def new_mistakes(self, predictions: pd.DataFrame) -> list[tuple[Any, Rank, str]]:
+        """Those that are worse than the last one kept, since only they need a picture."""
+        least = self.mistakes[-1].rank if len(self.mistakes) == MISTAKES else ()
+        return [each for each in self.harm.mistakes(predictions)[:MISTAKES] if each[1] > least]
 
     def add_scored_masks(self, masker: Masker, table: SampleTable, scores: pd.DataFrame) -> None:
         """From the first fold: evenly spread from the worst Dice to the best."""

@@ -11,11 +11,18 @@ from sklearn.metrics import roc_curve
 
 from cervai.evaluation.classification import Scores, confidence_bins
 from cervai.evaluation.decision import ABNORMAL_FROM
-from cervai.reporting.palette import BLUE, GREY, ORANGE
+from cervai.reporting.palette import BLACK, BLUE, GREY, ORANGE, line_style
 from cervai.reporting.saving import save_figure
 from cervai.reporting.wording import HEADLINE, METRICS, all_scores, with_interval
 
 __all__ = ["save_figure"]
+
+_AXES = ("sensitivity", "specificity")
+# By the prefix of their scores. One is hollow, since the two may coincide.
+OPERATING_POINTS: dict[str, tuple[str, dict[str, Any]]] = {
+    "": ("Called abnormal", {"marker": "o", "ls": "", "color": ORANGE}),
+    "flagged_": ("Flagged", {"marker": "s", "ls": "", "color": BLACK, "mfc": "none", "ms": 10}),
+}
 
 
 def confusion(classes: Sequence[str], counts: np.ndarray, figure: Figure) -> None:
@@ -41,20 +48,22 @@ def unit_square(figure: Figure, **labels: str) -> Any:
     return axes
 
 
-def roc(scores: Scores, estimates: Mapping[str, Any], figure: Figure) -> None:
+def roc(scores: Scores, estimates: Mapping[str, Any], title: str, figure: Figure) -> None:
     """Abnormal against normal or, where that is undefined, each class against the rest."""
-    axes = unit_square(figure, xlabel="1 − specificity", ylabel="Sensitivity", title="ROC")
+    axes = unit_square(figure, xlabel="1 − specificity", ylabel="Sensitivity", title=title)
+    drawn = {}
     if scores.p_abnormal is not None and 0 < scores.sick.mean() < 1:
-        label = f"AUROC {with_interval(estimates['auroc'])}"
-        curves = [(label, scores.sick, scores.p_abnormal)]
+        curve = roc_curve(scores.sick, scores.p_abnormal)[:2]
+        [drawn[f"AUROC {with_interval(estimates['auroc'])}"]] = axes.plot(*curve, color=BLUE)
+        for prefix, (name, style) in OPERATING_POINTS.items():
+            if f"{prefix}sensitivity" in estimates:
+                caught, calm = (estimates[prefix + key]["value"] for key in _AXES)
+                [drawn[name]] = axes.plot(1 - calm, caught, clip_on=False, **style)
     else:
-        table = scores.table
-        curves = [(c, table["label"] == c, table[f"p:{c}"]) for c in scores.classes]
-    drawn = {
-        label: axes.plot(*roc_curve(truth, score)[:2])[0]
-        for label, truth, score in curves
-        if 0 < truth.mean() < 1
-    }
+        for place, name in enumerate(scores.classes):
+            if 0 < (truth := scores.table["label"] == name).mean() < 1:
+                curve = roc_curve(truth, scores.table[f"p:{name}"])[:2]
+                [drawn[name]] = axes.plot(*curve, **line_style(place))
     if drawn:
         axes.legend(drawn.values(), drawn.keys(), loc="lower right", frameon=False)
 
@@ -68,8 +77,8 @@ def chain(curve: Mapping[str, Sequence[float]], figure: Figure) -> None:
     alarms, caught = 1 - points["specificity"], points["sensitivity"]
     axes.plot(alarms, caught, color=BLUE)
     axes.axhline(caught[0], color=GREY, linestyle="--", label="Abnormal cells found")
-    label = f"Default, p_abnormal ≥ {ABNORMAL_FROM}"
-    axes.plot(alarms[ABNORMAL_FROM], caught[ABNORMAL_FROM], "o", color=ORANGE, label=label)
+    name, style = OPERATING_POINTS[""]
+    axes.plot(alarms[ABNORMAL_FROM], caught[ABNORMAL_FROM], label=name, **style)
     axes.legend(loc="lower right", frameon=False)
 
 
@@ -96,12 +105,12 @@ def learning_curves(records: Sequence[Mapping[str, Any]], figure: Figure) -> Non
     figure.set_size_inches(3.6 * columns, 3 * rows)
     for place, title in enumerate(titles, start=1):
         axes = figure.add_subplot(rows, columns, place, title=title, xlabel="Epoch", ylabel="Loss")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         lines = {}
         for record in (record for record in records if record["title"] == title):
             history = pd.DataFrame(record["history"]).set_index("epoch").filter(like="loss")
-            for name, colour in zip(history.columns, (BLUE, ORANGE, GREY), strict=False):
-                [lines[name]] = axes.plot(history[name], color=colour, alpha=0.8, marker=".", ms=2)
+            for line, name in enumerate(history.columns):
+                [lines[name]] = axes.plot(history[name], marker=".", ms=2, **line_style(line))
             if "val/loss" in history:
                 best = record["best_epoch"]
                 axes.plot(best, history["val/loss"][best], "o", color=ORANGE)

@@ -7,7 +7,7 @@ import pandas as pd
 from cervai.imaging.slides import Scan
 from cervai.imaging.views import filled_outside
 from cervai.reporting.examples import jpeg_url
-from cervai.reporting.palette import Colour, class_colours
+from cervai.reporting.palette import Colour, class_colours, strokes
 
 __all__ = ["Colour", "class_colours", "drawn_outlines", "overlay", "picture_of"]
 
@@ -43,8 +43,11 @@ def overlay(
         outline, colour = np.array(cell["outline"]) * scale, colours[cell["prediction"]]
         if np.ptp(outline, axis=0).max() < 6:
             cv2.circle(picture, outline.mean(axis=0).astype(int).tolist(), 2, colour, -1)
-        else:
-            cv2.polylines(picture, [outline.round().astype(np.int32)], True, colour, 2, cv2.LINE_AA)
+            continue
+        for ink, width in strokes(colour, 2):
+            cv2.polylines(
+                picture, [outline.round().astype(np.int32)], True, ink, width, cv2.LINE_AA
+            )
     for mark in [] if marks is None else marks.to_dict("records"):
         place = round(mark["x"] * scale), round(mark["y"] * scale)
         cv2.circle(picture, place, 5, (255, 255, 255), -1, cv2.LINE_AA)

@@ -14,11 +14,12 @@ from cervai.inference.screened import ImageRecord
 from cervai.inference.slide_rule import by_severity, discounted
 from cervai.reporting.examples import data_url
 from cervai.reporting.overlays import MARKER_SHARE
-from cervai.reporting.palette import HEAT, NEIGHBOURS, class_colours
+from cervai.reporting.palette import HEAT, NEIGHBOURS, class_colours, strokes
 
 OPACITY = 0.35, 0.7  # Over a field, whose nuclei must show through, and over a slide.
 BIN = 6  # Pixels of the overview in one of the heat map's.
 MOST_MARKED = 60  # Of abnormal cells that are too small to outline. More would hide the map.
+SMALLEST_RING = 5  # In radius.
 QUALITY = 80
 
 
@@ -118,7 +119,9 @@ def _mark(
             cv2.polylines(picture, lines, True, colour, width, cv2.LINE_AA)
         else:
             centre = places[index].astype(int).tolist()
-            cv2.circle(picture, centre, round(max(radius, 2 * width)), colour, width, cv2.LINE_AA)
+            cv2.circle(
+                picture, centre, round(max(radius, SMALLEST_RING)), colour, width, cv2.LINE_AA
+            )
 
     if "prediction" not in cells:
         for index in range(len(cells)):
@@ -133,4 +136,5 @@ def _mark(
         ranked = [each for each in ranked[:MOST_MARKED] if each[1] in info.abnormal]
     for index, name in reversed(ranked):
         worst = name == ranked[0][1]
-        draw(index, colours[name], 2 + worst if name in info.abnormal else 1)
+        for ink, width in strokes(colours[name], 2 + worst if name in info.abnormal else 1):
+            draw(index, ink, width)

@@ -28,7 +28,20 @@ ABNORMAL: Sequence[Colour] = (
 )
 HEAT: Colour = (255, 110, 0)
 # For neighbouring cells, where a colour means nothing.
-NEIGHBOURS: Sequence[Colour] = (NORMAL[0], ABNORMAL[0], ABNORMAL[3], NORMAL[1], (0, 0, 0), WHITE)
+NEIGHBOURS: Sequence[Colour] = (
+    NORMAL[0],
+    ABNORMAL[0],
+    ABNORMAL[3],
+    NORMAL[1],
+    (0, 0, 0),
+    (200, 90, 200),
+)
+
+
+def strokes(colour: Colour, width: int) -> list[tuple[Colour, int]]:
+    """To draw a class's outline with. An abnormal one has an edge, which shows on any stain."""
+    edge = (0, 0, 0) if colour in ABNORMAL[:3] else WHITE
+    return [(edge, width + 2)] * (colour in ABNORMAL) + [(colour, width)]
 
 
 def line_style(index: int) -> dict[str, Any]:

@@ -19,6 +19,7 @@ _TEMPLATES = Environment(
 )
 _TEMPLATES.globals["wording"] = wording
 _TEMPLATES.filters |= {"interval": wording.with_interval, "number": wording.number}
+_TEMPLATES.filters["thousands"] = "{:,}".format
 
 
 def rendered(template: str, **values: Any) -> str:

@@ -2,16 +2,15 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import matplotlib
-from matplotlib import font_manager
 from matplotlib.figure import Figure
 
 from cervai.console import say
 from cervai.files import replacing
+from cervai.reporting import fonts
 from cervai.reporting.examples import data_url
 from cervai.reporting.palette import ORANGE
 
@@ -27,45 +26,45 @@ STYLE: Any = {
 DPI = 300
 # Without a date, the same figure is the same file. PNG is quicker than it is small.
 FORMATS: dict[str, dict[str, Any]] = {
-    "png": {"pil_kwargs": {"compress_level": 2}},
+    "png": {"pil_kwargs": {"compress_level": 1}},
     "svg": {"metadata": {"Date": None}},
     "pdf": {"metadata": {"CreationDate": None}},
 }
-# For the scripts that matplotlib's own font lacks: those of Windows, macOS and Linux.
-OTHER_FONTS = (
-    *("Microsoft YaHei", "Malgun Gothic", "Nirmala UI", "Leelawadee UI", "Arial Unicode MS"),
-    *("WenQuanYi Zen Hei", "Droid Sans Fallback", "Noto Sans CJK JP"),
-)
 
 
-@cache
-def _fonts() -> list[str]:
-    installed = set(font_manager.get_font_names())
-    return ["DejaVu Sans", *(name for name in OTHER_FONTS if name in installed), "sans-serif"]
-
-
-def save_figure(
-    folder: Path,
-    name: str,
-    synthetic: bool,
-    draw: Callable[[Figure], None],
-    formats: Sequence[str] = tuple(FORMATS),
-) -> str:
+def save_figure(folder: Path, name: str, synthetic: bool, draw: Callable[[Figure], None]) -> str:
     """Write `figures/<name>.svg`, `.pdf` and `.png`, and return the SVG as a data URL."""
-    style = STYLE | {"font.family": _fonts()}
+    _save(folder, name, synthetic, draw, ("svg", "png", "pdf"))
+    return data_url("image/svg+xml", (folder / "figures" / f"{name}.svg").read_bytes())
+
+
+def save_panel(folder: Path, name: str, synthetic: bool, draw: Callable[[Figure], None]) -> None:
+    """A figure of photographs, to which SVG would add nothing."""
+    _save(folder, name, synthetic, draw, ("png", "pdf"))
+
+
+def _save(
+    folder: Path, name: str, synthetic: bool, draw: Callable[[Figure], None], formats: Sequence[str]
+) -> None:
+    style = STYLE | {
+        "font.family": ["sans-serif", *fonts.fallbacks()],
+        "font.sans-serif": [fonts.FONT, "Verdana"],  # An SVG's viewer may lack the first.
+        "pdf.compression": 6 if "svg" in formats else 0,  # Photographs barely shrink.
+    }
     with matplotlib.rc_context(style), warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", "Glyph .* missing")
-        figure = Figure((4.2, 4), layout="constrained")
+        figure = Figure((4.2, 4), dpi=DPI, layout="constrained")
         draw(figure)
         if synthetic:
             figure.suptitle("Synthetic demo cells", color=ORANGE)
         for suffix in formats:
+            if suffix == "pdf":
+                matplotlib.rcParams["font.sans-serif"] = [fonts.quick_to_embed(), fonts.FONT]
             with replacing(folder / "figures" / f"{name}.{suffix}") as scratch:
-                figure.savefig(scratch, dpi=DPI, **FORMATS[suffix])
-            figure.set_layout_engine("none")  # Laying out costs as much as drawing.
+                figure.savefig(scratch, dpi=figure.dpi, **FORMATS[suffix])
+            figure.set_layout_engine(None)  # Laying out costs as much as drawing.
     if any("Glyph" in str(warning.message) for warning in caught):
         say(
             f"No font here has every letter in figures/{name}.pdf and .png, so some show as "
-            "boxes. The SVG file has them all."
+            "boxes. The report has them all."
         )
-    return data_url("image/svg+xml", (folder / "figures" / f"{name}.svg").read_bytes())

@@ -132,7 +132,10 @@ def _example(scan: Scan, image: ImageRecord, row: dict[str, Any], info: ModelInf
     if "side" in row or side > 2 * SIDE:
         scale, side = SIDE / row.get("side", side / scale), SIDE
     x, y = (int((row[axis] + 0.5) * scale) for axis in "xy")
-    remark = f"{row['weight']:.1%} of the weight" if "side" in row else row["review"]
+    if "side" in row:
+        remark = f"{row['weight']:.1%} of the weight"
+    else:
+        remark = row["review"] and f"in doubt: {row['review']}"
     caption = ", ".join(filter(None, [f"p_abnormal {row['p_abnormal']:.2f}", remark]))
     picture = jpeg_url(picture_of(scan, scale, x, y, side))
     return Example(f"{image.name} at {row['x']}, {row['y']}", caption, [picture])

@@ -12,6 +12,7 @@ from cervai.reporting.wording import (
     review_line,
     score_lines,
     slide_lines,
+    tested_on,
     warnings,
 )
 
@@ -28,10 +29,7 @@ FILES = (
 
 
 def print_summary(metrics: Mapping[str, Any], folder: Path) -> None:
-    say(
-        f"\n{metrics['variant']} on {metrics['test_samples']:,} test samples in "
-        f"{metrics['test_groups']:,} groups, with 95% intervals"
-    )
+    say(f"\n{metrics['variant']} on {tested_on(metrics)}, with 95% intervals")
     if metrics["synthetic"]:
         say(f"  {SYNTHETIC}")
     for warning in warnings(metrics):

@@ -1,9 +1,12 @@
 """One name for each metric, and one way to write a number."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
+from cervai.data.names import PUBLISHED
 from cervai.errors import listing, some_of
+from cervai.reporting.weaknesses import shortcuts, too_little
 
 DISCLAIMER = "cervai is a research tool, not a medical device."
 SYNTHETIC = "Synthetic demo cells: these scores show that the code runs, not that it is accurate."
@@ -31,10 +34,22 @@ UNCHECKED = (
     "run's folder, or came from a model that was not. If it did, the scores are too high. Give "
     "that folder with --run."
 )
+BORROWED = (
+    "A saved network was borrowed, and cervai could not check whether it learned from these test "
+    "images. If it did, the scores are too high."
+)
 NAMESAKES = (
     "Some groups have the same short id as one that the model learned from, and are scored as "
     "other people: {}. If they are the same, the scores are too high: add --patients same."
 )
+TERMS = (
+    "Called abnormal: the probability of abnormal is 0.5 or more. Flagged: it reaches the "
+    "threshold that was fitted for sensitivity. In doubt: the model has a reason to distrust its "
+    "own answer."
+)
+# A status as files have it, and as people read it.
+STATUSES = {"review": "needs review"}
+OUTLINES = "Blue outlines the cell, and yellow the nucleus."
 
 METRICS = {
     "accuracy": "Accuracy",
@@ -50,10 +65,10 @@ METRICS = {
     "specificity": "Specificity",
     "ppv": "PPV",
     "npv": "NPV",
-    "flagged_sensitivity": "Sensitivity at the fitted threshold",
-    "flagged_specificity": "Specificity at the fitted threshold",
-    "flagged_ppv": "PPV at the fitted threshold",
-    "flagged_npv": "NPV at the fitted threshold",
+    "flagged_sensitivity": "Sensitivity of flagging",
+    "flagged_specificity": "Specificity of flagging",
+    "flagged_ppv": "PPV of flagging",
+    "flagged_npv": "NPV of flagging",
     "glass_auroc": "AUROC of the glass's colour",
     **{
         f"{score}_{key}": f"{score.capitalize()} at {name}"
@@ -63,8 +78,8 @@ METRICS = {
     "referred_lsil": "LSIL+ called abnormal",
     "referred_hsil": "HSIL+ called abnormal",
     "set_aside": "Could be set aside",
-    "cleared_share": "Neither flagged nor marked",
-    "cleared_sensitivity": "Abnormal, flagged or marked",
+    "cleared_share": "Neither flagged nor in doubt",
+    "cleared_sensitivity": "Sensitivity of flagging or doubt",
     "dice_cell": "Dice, whole cell",
     "dice_nucleus": "Dice, nucleus",
     "iou_cell": "IoU, whole cell",
@@ -132,21 +147,59 @@ def all_scores(metrics: Mapping[str, Any]) -> dict[str, Any]:
     return {name: found[name] for name in METRICS | found if name in found}
 
 
+def score_names(metrics: Mapping[str, Any]) -> dict[str, str]:
+    """For each of `all_scores`."""
+    names = {key: METRICS.get(key, key) for key in all_scores(metrics)}
+    if lender := metrics.get("masks_from"):
+        layout = lender.partition(":")[0]
+        for key in metrics.get("segmentation") or ():
+            names[key] += f" (on {layout if layout in PUBLISHED else 'other data'})"
+    if "set_aside" in names:
+        names["set_aside"] += f" at sensitivity {metrics['set_aside_at']:g}"
+    return names
+
+
 def score_lines(metrics: Mapping[str, Any], headline: bool = False) -> list[tuple[str, str]]:
-    lent = f" (on {metrics['masks_from'].partition(':')[0]})" if metrics.get("masks_from") else ""
     masks = metrics.get("segmentation") or {}
     details = {*metrics.get("classification", ()), *masks, *DETAILS} - set(HEADLINE)
     if metrics.get("sparse_marks"):
         details.remove("finding_recall")
-    endings = dict.fromkeys(masks, lent)
     if "slides" in metrics:
         details -= {"balanced_accuracy", "weighted_kappa"}
-        endings["set_aside"] = f" at sensitivity {metrics['set_aside_at']:g}"
+    names = score_names(metrics)
     return [
-        (METRICS.get(name, name) + endings.get(name, ""), with_interval(estimate))
-        for name, estimate in all_scores(metrics).items()
-        if not (headline and name in details)
+        (names[key], with_interval(estimate))
+        for key, estimate in all_scores(metrics).items()
+        if not (headline and key in details)
     ]
+
+
+def tested_on(metrics: Mapping[str, Any]) -> str:
+    unit = "slide" if "slides" in metrics else "sample"
+    samples = counted(metrics["test_samples"], f"test {unit}")
+    return f"{samples} in {counted(metrics['test_groups'], 'group')}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def without_layouts(trained_on: str) -> str:
+    """A model knows only how the user's datasets were laid out, which is no name for them."""
+
+    def named(found: re.Match[str]) -> str:
+        return found[0] if found[2] in PUBLISHED else f"{found[1]}a dataset of "
+
+    return re.sub(r"(^|; (?:adapted to )?)([^:;]+): ", named, trained_on)
+
+
+def methods_on(metrics: Mapping[str, Any], name: str) -> str:
+    """The methods paragraph, with this name where it has the layout of the user's dataset."""
+    layout = metrics["dataset"].partition(":")[0]
+    text: str = metrics["methods"]
+    if layout in PUBLISHED:
+        return text
+    return re.sub(rf"(?<= o[nf] ){re.escape(layout)}(?= \(|\. )", lambda _: name, text, count=1)
 
 
 def gain_lines(adaptation: Mapping[str, Any]) -> list[list[str]]:
@@ -165,8 +218,19 @@ def warnings(metrics: Mapping[str, Any]) -> list[str]:
         NOT_GROUPED: metrics.get("grouping") == "not grouped",
         NAMESAKES.format(some_of(namesakes)): namesakes,
         UNCHECKED: metrics.get("seen", 0) is None,
+        BORROWED: any(value for key, value in metrics.items() if key.endswith("_unchecked")),
     }
-    return [warning for warning, holds in found.items() if holds]
+    fixed = [warning for warning, holds in found.items() if holds]
+    return fixed + too_little(metrics) + shortcuts(metrics)
+
+
+def absences(metrics: Mapping[str, Any]) -> list[str]:
+    """What was given, and is in no score."""
+    counts = {
+        "Inputs that were left out, which errors.csv lists": metrics.get("left_out"),
+        "Test slides that got no grade, and are in no score": len(metrics.get("ungraded", ())),
+    }
+    return [f"{text}: {count:,}." for text, count in counts.items() if count]
 
 
 def slide_lines(metrics: Mapping[str, Any]) -> list[str]:
@@ -183,5 +247,5 @@ def slide_lines(metrics: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def review_line(marked: float, total: int) -> str:
-    return f"{round(marked):,} of {total:,} ({marked / max(1, total):.1%}) are marked for review."
+def review_line(doubted: float, total: int) -> str:
+    return f"{round(doubted):,} of {total:,} ({doubted / max(1, total):.1%}) are in doubt."

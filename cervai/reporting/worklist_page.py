@@ -15,13 +15,12 @@ from cervai.reporting import wording
 from cervai.reporting.palette import class_colours
 from cervai.reporting.rendering import write_page
 from cervai.reporting.slide_page import shared_values
+from cervai.reporting.wording import counted
+
+__all__ = ["PICTURED", "counted", "grouping_lines", "scheme_of", "write_worklist_page"]
 
 PICTURED = 30
 MOST_LISTED = 2000
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def grouping_lines(slides: Sequence[SlideRecord]) -> list[str]:

@@ -15,9 +15,9 @@ from cervai.store import key_of
 USEFUL, CHANCE = 0.8, 0.5
 UNPROVEN = "The test cells do not show that the adapted model can be relied on here. "
 MARKS_KEPT = UNPROVEN + (
-    "So it keeps the original's marks for review, and marks each abnormal call that it takes back."
+    "So it keeps the original's doubts, and is in doubt of each abnormal call that it takes back."
 )
-ALL_MARKED = UNPROVEN + "So it marks every normal answer for review."
+ALL_MARKED = UNPROVEN + "So every normal answer is in doubt."
 
 
 def is_proven(gain: Mapping[str, Any], test: SampleTable) -> bool:

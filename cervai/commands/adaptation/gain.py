@@ -104,6 +104,6 @@ def _lost(before: pd.DataFrame, after: pd.DataFrame, test: SampleTable) -> str:
     gained = sick & ~was & now
     return (
         f"Of {sick.sum():,} abnormal cells, it calls {lost.sum():,} normal that the original "
-        f"caught ({silent.sum():,} with no flag or mark), and catches {gained.sum():,} "
+        f"caught ({silent.sum():,} neither flagged nor in doubt), and catches {gained.sum():,} "
         "that the original missed."
     )

@@ -17,17 +17,19 @@ from cervai.data.left_out import write_errors
 from cervai.data.loading.cache import content_key
 from cervai.data.table import SampleTable
 from cervai.evaluation.intervals import RESAMPLES
-from cervai.files import write_csv, write_json, write_text
+from cervai.files import write_csv, write_json
 from cervai.inference.folder import describe, load_model, save_model, verify_model
 from cervai.inference.model import Model
 from cervai.inference.refitting import FOLDS
 from cervai.pipelines.run_folder import RunFolder
 from cervai.pipelines.runner import fitted_values
 from cervai.pipelines.seen import Seen
+from cervai.reporting.answer import data_facts
 from cervai.reporting.examples import Examples
 from cervai.reporting.methods import epochs_of, grouping_sentence
-from cervai.reporting.model_card import model_card
+from cervai.reporting.model_card import write_model_card
 from cervai.reporting.pages import write_scores_page
+from cervai.reporting.wording import without_layouts
 from cervai.store import key_of
 
 CHOSEN = (
@@ -62,7 +64,7 @@ class Record:
             adapted = caution.cautious(adapted, trial.model, tuned=bool(stages))
         # What is scored is what is shipped: the saved folder, on the raw files.
         model = self._saved(adapted, out)
-        tables = trial.pipeline.score(model, test, examples := Examples())
+        tables = trial.pipeline.score(model, test, examples := Examples.of(test))
         adaptation = gain_of(before, tables["predictions.csv"], graded) | self._descent(
             model, stages, proven
         )
@@ -71,6 +73,8 @@ class Record:
             "cervai": __version__,
             "variant": model.info.variant,
             "dataset": split.table.describe(),
+            # Refitting cross-validates, and has no validation rows of its own.
+            **data_facts(split.table, trial.audit, tables, split.as_rows() if stages else None),
             "synthetic": model.info.synthetic,
             "adaptation": adaptation,
             "seen": trial.count_seen(),
@@ -90,9 +94,8 @@ class Record:
             write_csv(out / name, rows)
         write_errors(out, split.table.left_out)
         write_json(out / "metrics.json", metrics)
-        predictions = tables["predictions.csv"]
-        write_scores_page(out, metrics, predictions, examples, split.as_rows(), trial.audit)
-        write_text(out / "model" / "README.md", model_card(metrics, entry))
+        write_scores_page(out, metrics, tables, examples, split.as_rows(), trial.audit)
+        write_model_card(out / "model", metrics, entry, self.trust)
         run.finish()
 
     def _saved(self, model: Model, out: Path) -> Model:
@@ -144,7 +147,7 @@ class Record:
             CHOSEN: self.roles.chosen,
             f"The labels show too few cells of {', '.join(kept)}. Such cells keep at least the "
             "probability that the original gave them.": kept,
-            "A fine-tuned model cannot mark the cells that the original called abnormal.": stages,
+            "A fine-tuned model cannot doubt the cells that the original called abnormal.": stages,
         }
         return {
             "method": "finetune" if stages else "refit",
@@ -171,8 +174,9 @@ class Record:
         sure = "neither had" if metrics["seen"] is not None else "neither is known to have"
         return (
             f"With cervai {__version__}, we adapted the {original.variant} model "
-            f"{original.identity}, from a run on {original.trained_on}, to {counted(learned)} "
-            f"cells of {learned.name}. {how} {grouping_sentence(metrics['grouping'])} Both models "
+            f"{original.identity}, from a run on {without_layouts(original.trained_on)}, to "
+            f"{counted(learned)} cells of {learned.name}. {how} "
+            f"{grouping_sentence(metrics['grouping'])} Both models "
             f"were scored on the same groups, which {sure} learned from. The 95% intervals "
             f"come from {RESAMPLES:,} resamples of whole groups."
         )

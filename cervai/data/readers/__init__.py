@@ -51,7 +51,7 @@ def read_table(
     elif (kind := format_of(path)) and kind is not GEOJSON:
         raise InputError(f"{path}: {kind.advice}")
     elif path.suffix.lower() in NAMED_SUFFIXES:
-        table = _read_sheet(path, options)
+        table = replace(_read_sheet(path, options), sheet=path.name)
     else:
         raise InputError(f"{path} is not a dataset. If it is an archive, unpack it. {LAYOUTS}")
     if len(table.rows) > SAMPLE_LIMIT:

@@ -121,7 +121,7 @@ def _from_crops(table: SampleTable, options: DataOptions) -> SampleTable:
     abnormal = rows["label"].isin(table.abnormal or ())
     rows = rows.assign(label=CELL, abnormal=abnormal, extracted=False, composite=False)
     plain = SampleTable(table.name, table.root, rows, (), crop=options.crop, unit="cells")
-    kept = ("synthetic", "notes", "grouping", "left_out")
+    kept = ("synthetic", "notes", "grouping", "left_out", "sheet")
     return replace(plain, **{name: getattr(table, name) for name in kept})
 
 

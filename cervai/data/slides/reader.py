@@ -42,7 +42,7 @@ def read_slides(path: Path, options: DataOptions, cells: bool = True) -> SlideTa
     if path.is_dir():
         table = _read_folder(path, options, cells)
     elif path.suffix.lower() in NAMED_SUFFIXES:
-        table = _from_sheet(path, path.parent, options)
+        table = replace(_from_sheet(path, path.parent, options), sheet=path.name)
         if cells and table.marks is None:
             table = _with_annotations(table, Source(table.root, _files_with(table), options))
     else:

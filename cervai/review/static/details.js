@@ -1,6 +1,6 @@
 // What is known of a cell, in words.
 
-import { h, score, sentence, time } from "./dom.js";
+import { h, score, time } from "./dom.js";
 import { about, decisionOf, isPending } from "./session.js";
 
 const ASIDE = { "not a cell": "✕ Not a cell", unsure: "? Unsure" };
@@ -10,7 +10,7 @@ const LIKELIEST = 3;
 export function caption(cell) {
   const decision = decisionOf(cell);
   const waits = isPending(cell);
-  if (!decision) return [`${cell.prediction ?? ""} ${score(cell.score)}${cell.doubt ? " ⚑" : ""}`, ""];
+  if (!decision) return [`${cell.prediction ?? ""} ${score(cell.score)}${cell.doubt ? " ?" : ""}`, ""];
   if (!decision.label) return [ASIDE[decision.answer], waits ? "pending" : "aside"];
   const side = about.abnormal.includes(decision.label) ? "abnormal" : "";
   return waits ? [`… ${decision.label}`, "pending"] : [`✓ ${decision.label}`, `labelled ${side}`];
@@ -39,6 +39,6 @@ function modelsWord(cell) {
     h("strong", cell.prediction),
     cell.score !== null && `, abnormal ${score(cell.score)}`,
     h("span.quiet", ` (${shares}) `),
-    cell.doubt && h("span.chip.review", `⚑ ${sentence(cell.doubt)}`),
+    cell.doubt && h("span.chip.review", `? In doubt: ${cell.doubt}`),
   ];
 }

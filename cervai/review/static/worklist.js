@@ -6,6 +6,7 @@ import { about, ask, settled } from "./session.js";
 const query = { show: "open", search: "", offset: 0 }; // It outlasts a visit to a slide.
 
 export function statusChip(slide) {
+  if (slide.status === "review") return h("span.chip.review", "needs review");
   if (slide.status) return h(`span.chip.${slide.status.split(" ")[0]}`, slide.status);
   return slide.abnormal > 0 && h("span.chip.abnormal", `${number(slide.abnormal)} called abnormal`);
 }
