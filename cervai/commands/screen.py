@@ -21,7 +21,7 @@ from cervai.inference.finding import TILE
 from cervai.inference.model import Model
 from cervai.inference.optics import Optics
 from cervai.inference.screened import Screened
-from cervai.reporting.wording import NOT_GRADED, SYNTHETIC_MODEL, WEAK, review_line
+from cervai.reporting.wording import NOT_GRADED, SYNTHETIC_MODEL, WEAK, review_line, status_name
 from cervai.reporting.worklist_page import counted, grouping_lines
 
 
@@ -105,7 +105,7 @@ def _say_result(job: Job, worklist: Worklist, screened: int) -> None:
         say(f"These are still being copied, and wait:{listing(worklist.waiting)}")
     for line in grouping_lines(slides):
         say(line)
-    say_counts(slide.row["status"] for slide in slides)
+    say_counts(status_name(slide.row["status"]) for slide in slides)
     found = f"{counted(cells, 'cell')} in " if job.model.finder else ""
     totals = f"{found}{counted(len(images), 'image')} of {counted(len(slides), 'slide')}"
     say(f"{totals}: {job.results.out / 'report.html'}")

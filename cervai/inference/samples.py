@@ -105,7 +105,7 @@ class SampleReader:
         if not self._said_unknown:
             say(
                 "The files state their microns per pixel, but the model records none, so nothing "
-                "is rescaled. Another scale is marked for review; --model-microns corrects it."
+                "is rescaled. Another scale puts answers in doubt; --model-microns corrects it."
             )
             self._said_unknown = True
         return 1

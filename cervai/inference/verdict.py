@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 ABNORMAL, REVIEW, NOT_GRADED = "abnormal", "review", "not graded"
 NEGATIVE = "no abnormality found"
 SATISFACTORY = "under Bethesda, a slide with abnormal cells is adequate all the same"
-NEAR = "it is not called abnormal, but reaches the threshold for a second look"
+NEAR = "it is flagged, though not called abnormal"
 
 
 class Urgency(IntEnum):

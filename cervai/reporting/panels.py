@@ -33,7 +33,9 @@ def gallery_panel(gallery: Gallery, figure: Figure) -> None:
     """The figure takes the resolution of its pictures, so that none is resampled."""
     tiles = [_side_by_side(each.pictures) for each in gallery.examples]
     shown = len(gallery.examples[0].pictures)
-    columns = min(2, len(tiles)) if gallery.wide else max(1, COLUMNS // shown)
+    columns = min(2, len(tiles)) if gallery.wide else COLUMNS // shown
+    if len(tiles) == (columns - 1) ** 2 > 1:  # A square, in place of a last row of one.
+        columns -= 1
     widest = max(shown * SIDE, *(tile.shape[1] for tile in tiles))
     figure.set_dpi(round(columns * widest / (INCHES - (columns + 1) * GAP / 72)))
     point = figure.dpi / 72

@@ -47,8 +47,6 @@ TERMS = (
     "threshold that was fitted for sensitivity. In doubt: the model has a reason to distrust its "
     "own answer."
 )
-# A status as files have it, and as people read it.
-STATUSES = {"review": "needs review"}
 OUTLINES = "Blue outlines the cell, and yellow the nucleus."
 
 METRICS = {
@@ -245,6 +243,11 @@ def slide_lines(metrics: Mapping[str, Any]) -> list[str]:
         f"The {gain['source']} add {with_interval(gain)} to the {METRICS[gain['metric']]}."
         for gain in metrics.get("gains", ())
     ]
+
+
+def status_name(status: str) -> str:
+    """A slide's status as people read it."""
+    return "needs review" if status == "review" else status
 
 
 def review_line(doubted: float, total: int) -> str:

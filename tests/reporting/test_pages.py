@@ -6,7 +6,9 @@ import re
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from cervai.files import escape_cell, read_result_csv, unescape_cell
 from tests.helpers import cervai, pipeline, table
@@ -71,6 +73,24 @@ def test_the_run_and_comparison_reports_show_every_figure(all_runs, browse):
     )
     assert len(list((all_runs / "res_dcgan_roi/figures").glob("*.svg"))) == 4
     assert "no detectable difference" in browse(all_runs / "comparison/report.html")[1]
+
+
+def test_a_run_has_its_figures_and_tables_for_a_paper(all_runs):
+    run = all_runs / "res_dcgan_roi"
+    for name in ("roc", "confusion", "learning", "mistakes", "masks", "generated"):
+        pdf = (run / f"figures/{name}.pdf").read_bytes()
+        assert b"/FontFile2" in pdf  # An embedded TrueType font.
+        assert b"/Type3" not in pdf
+        assert np.asarray(Image.open(run / f"figures/{name}.png")).std() > 10
+    metrics = json.loads((run / "metrics.json").read_text())
+    auroc = metrics["classification"]["auroc"]["value"]
+    assert table(run / "tables/scores.csv").set_index("metric")["value"]["auroc"] == pytest.approx(
+        auroc
+    )
+    assert table(run / "tables/confusion.csv").to_numpy()[:, 1:].tolist() == metrics["confusion"]
+    for suffix in ("md", "tex"):
+        assert f"{auroc:.3f}" in (run / f"tables/scores.{suffix}").read_text()
+        assert "HSIL" in (run / f"tables/per_class.{suffix}").read_text()
 
 
 def test_users_names_stay_text_in_pages_and_spreadsheets(demo, tmp_path, browse):
