@@ -116,6 +116,11 @@ DETAILS = (
     *("lesion_sensitivity", "lesion_specificity", "lesion_accuracy"),
     *("referred_lsil", "referred_hsil", "cleared_share", "cleared_sensitivity"),
 )
+# The entries of a run's metrics that describe a further dataset.
+_OTHER_DATA = (
+    *("masks_from", "marked_cells"),
+    *("saved_segmenter", "saved_finder", "saved_outliner", "saved_screener"),
+)
 
 
 def number(value: float | None, form: str = ".3f") -> str:
@@ -195,6 +200,8 @@ def methods_on(metrics: Mapping[str, Any], name: str) -> str:
     """The methods paragraph, with this name where it has the layout of the user's dataset."""
     layout = metrics["dataset"].partition(":")[0]
     text: str = metrics["methods"]
+    for other in filter(None, [*metrics.get("also", ()), *map(metrics.get, _OTHER_DATA)]):
+        text = text.replace(other, without_layouts(other))
     if layout in PUBLISHED:
         return text
     return re.sub(rf"(?<= o[nf] ){re.escape(layout)}(?= \(|\. )", lambda _: name, text, count=1)

@@ -24,7 +24,7 @@ def example(tmp_path, monkeypatch, capsys):
         shutil.copytree(folder, "path/to/this/folder")
         (images := tmp_path / "path/to/images").mkdir()
         pictures = (p for p in data.rglob("*") if p.suffix in (".png", ".jpg"))
-        shutil.copy(min(p for p in pictures if "mask" not in str(p.relative_to(data))), images)
+        shutil.copy(max(p for p in pictures if "mask" not in str(p.relative_to(data))), images)
         code = re.search("```python\n(.*?)```", (folder / "README.md").read_text(), re.S)[1]
         capsys.readouterr()
         exec(code, {})
