@@ -86,7 +86,7 @@ def _outcomes(
     counts = missed["label"].value_counts()
     worst_first = sorted(counts.index, key=lambda name: (-grades.get(name, 0), name))
     flagged = doubted = None
-    if "review" in missed:
+    if "flagged" in missed:
         is_flagged = missed["flagged"].isin([True])
         flagged = int(is_flagged.sum())
         doubted = int((~is_flagged & (missed["review"].fillna("") != "")).sum())

@@ -37,7 +37,7 @@ class Harm:
             kind = MISSED if sick else FALSE_ALARM
         else:
             kind = UNDERGRADED if sick and guess < min(truth, self.high_grade) else OTHER
-        unnoticed = not (row["flagged"] is True or row["review"])
+        unnoticed = not (row.get("flagged") is True or row["review"])
         return kind, max(truth, guess), unnoticed, row[f"p:{row['prediction']}"]
 
     def mistakes(self, predictions: pd.DataFrame) -> list[tuple[Any, Rank, str]]:
@@ -50,5 +50,5 @@ class Harm:
 
 def _caption(row: Mapping[Any, Any], missed: bool) -> str:
     text = f"{row['label']}, called {row['prediction']} ({row['p:' + row['prediction']]:.2f})"
-    signs = {"flagged": missed and row["flagged"] is True, "in doubt": row["review"]}
+    signs = {"flagged": missed and row.get("flagged") is True, "in doubt": row["review"]}
     return "Missed: " * missed + ", ".join([text, *filter(signs.get, signs)])

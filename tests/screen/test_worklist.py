@@ -73,7 +73,7 @@ def test_the_worklist_is_ranked_and_only_a_sound_negative_reads_as_one(
     assert "under Bethesda" in sick["reason"]
     page = (results.path / sick["page"]).read_text()
     assert "p_abnormal 0.01" in page
-    assert page.index("HSIL</span>\n <small>1 cell<") < page.index("NILM</span>\n <small>3 cells")
+    assert page.index("HSIL</span> <small>1 cell<") < page.index("NILM</span> <small>3 cells")
     assert all(text in page for text in (INFO.identity, "20 µm", 'class="heat"'))
     assert f'href="{sick["page"]}"' in (results.path / "report.html").read_text()
 
