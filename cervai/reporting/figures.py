@@ -12,10 +12,7 @@ from sklearn.metrics import roc_curve
 from cervai.evaluation.classification import Scores, confidence_bins
 from cervai.evaluation.decision import ABNORMAL_FROM
 from cervai.reporting.palette import BLACK, BLUE, GREY, ORANGE, line_style
-from cervai.reporting.saving import save_figure
-from cervai.reporting.wording import HEADLINE, METRICS, all_scores, with_interval
-
-__all__ = ["save_figure"]
+from cervai.reporting.wording import with_interval
 
 _AXES = ("sensitivity", "specificity")
 # By the prefix of their scores. One is hollow, since the two may coincide.
@@ -115,18 +112,3 @@ def learning_curves(records: Sequence[Mapping[str, Any]], figure: Figure) -> Non
                 best = record["best_epoch"]
                 axes.plot(best, history["val/loss"][best], "o", color=ORANGE)
         axes.legend(lines.values(), lines.keys(), frameon=False, fontsize=8)
-
-
-def intervals(runs: Mapping[str, Mapping[str, Any]], figure: Figure) -> None:
-    """Each run's headline classification scores, side by side."""
-    scores = [all_scores(metrics) for metrics in runs.values()]
-    names = [name for name in HEADLINE if name in next(iter(runs.values()))["classification"]]
-    figure.set_size_inches(1.6 + 2.3 * len(names), 1.2 + 0.35 * len(runs))
-    panels = figure.subplots(1, len(names), sharey=True, squeeze=False)[0]
-    for axes, name in zip(panels, names, strict=True):
-        found = pd.DataFrame([each[name] for each in scores], dtype=float)
-        axes.hlines(found.index, found["low"], found["high"], color=BLUE)
-        axes.plot(found["value"], found.index, "o", color=BLUE)
-        axes.set_title(METRICS[name], fontsize=10)
-    panels[0].set_yticks(range(len(runs)), list(runs))
-    panels[0].set_ylim(len(runs) - 0.5, -0.5)

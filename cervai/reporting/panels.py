@@ -64,8 +64,8 @@ def gallery_panel(gallery: Gallery, figure: Figure) -> None:
         dots = [
             Line2D([], [], marker="o", ls="", c=np.divide(c, 255)) for c in gallery.legend.values()
         ]
-        style = {"loc": "lower center", "ncols": LEGEND_COLUMNS, "frameon": False, "fontsize": TYPE}
-        figure.legend(dots, list(gallery.legend), **style)
+        style = {"ncols": LEGEND_COLUMNS, "frameon": False, "fontsize": TYPE}
+        figure.legend(dots, list(gallery.legend), loc="lower center", **style)
 
 
 def generated_panel(grid: np.ndarray, classes: Sequence[str], figure: Figure) -> None:
