@@ -11,7 +11,8 @@ console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def say(text: str = "") -> None:
-    console.print(text.encode(errors="backslashreplace").decode())
+    encoding = console.encoding  # Windows gives a log file an old code page.
+    console.print(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
 def say_counts(values: Iterable[str]) -> None:

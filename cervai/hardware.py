@@ -33,6 +33,15 @@ def device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() and not fault else "cpu")
 
 
+def accelerator(processes: int = 1) -> str:
+    """Where to train. Apple's GPU only trains, as it crashes under the threads that predict."""
+    # DISABLE_MPS is Lightning's own switch.
+    declined = os.getenv("DISABLE_MPS") == "1" or os.getenv("CUDA_VISIBLE_DEVICES") in NO_GPUS
+    if processes == 1 and not declined and torch.backends.mps.is_available():
+        return "mps"
+    return device().type
+
+
 def require_usable_gpus(count: int = 1) -> None:
     """Training that was meant for a GPU could take days on the CPU."""
     if torch.cuda.is_available() and count > (found := torch.cuda.device_count()):
@@ -143,9 +152,11 @@ def can_compile() -> bool:
     return bool(find_spec("triton") and shutil.which("gcc") and headers.exists())
 
 
-def describe() -> str:
+def describe(processes: int = 1) -> str:
     if torch.cuda.is_available():
         machine = torch.cuda.get_device_name()
+    elif accelerator(processes) == "mps":
+        machine = "Apple GPU (untested)"
     else:
         machine = f"{torch.get_num_threads()}-thread {platform.machine()} CPU"
     return f"{machine}, {training_precision()}"

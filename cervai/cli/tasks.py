@@ -191,7 +191,7 @@ def run_task(words: list[str]) -> None:
             _arguments(words),
             seed_everything_default=0,
             trainer_defaults={
-                "accelerator": hardware.device().type,
+                "accelerator": hardware.accelerator(),
                 "devices": 1,
                 "precision": hardware.training_precision(),
                 "default_root_dir": "runs",

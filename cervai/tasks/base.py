@@ -100,7 +100,7 @@ class Task(LightningModule):
             if gradient_clip_algorithm == "value":
                 torch.nn.utils.clip_grad_value_(self.parameters(), limit)
             else:
-                torch.nn.utils.clip_grad_norm_(self.parameters(), limit, foreach=True)
+                torch.nn.utils.clip_grad_norm_(self.parameters(), limit)
 
     def scorers(self) -> dict[str, Metric]:
         """What validation logs, by name."""

@@ -28,7 +28,7 @@ def seed_torch(*numbers: int) -> None:
 
 
 def described(processes: int) -> str:
-    return f"{processes} × " * (processes > 1) + hardware.describe()
+    return f"{processes} × " * (processes > 1) + hardware.describe(processes)
 
 
 class Epochs(Checkpoint):

@@ -53,7 +53,7 @@ def fit(
 
 def _placement(members: process_group.ProcessGroup) -> dict[str, Any]:
     options: dict[str, Any] = {
-        "accelerator": hardware.device().type,
+        "accelerator": hardware.accelerator(members.size),
         "devices": members.per_node,
         "num_nodes": members.size // members.per_node,
         "precision": hardware.training_precision(),

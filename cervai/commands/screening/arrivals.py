@@ -2,6 +2,7 @@
 
 import os
 import stat
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterable
@@ -85,11 +86,17 @@ def _look(path: Path, known: list[str]) -> tuple[Arrivals, dict[str, float]]:
     for name in (*names, *(entry.image for entry in left_out)):
         with suppress(OSError):  # Opening it will say what is wrong.
             found = [os.stat(f"{folder}/{part}") for part in parts.get(name, [name])]  # noqa: PTH116
-            # Copies may keep the original's time of change, but never its time of status.
-            ages[name] = time.time() - max(each.st_ctime for each in found)
+            ages[name] = time.time() - max(map(_last_touched, found))
             if name in stamps:
                 stamps[name] = _stamp(found)
     return Arrivals(stamps, parts, set(), left_out), ages
+
+
+def _last_touched(status: os.stat_result) -> float:
+    """Copies may keep the original's time of change, but never its time of status."""
+    if sys.platform == "win32":  # There, ctime is the time of creation.
+        return max(status.st_ctime, status.st_mtime)
+    return status.st_ctime
 
 
 def _listed(path: Path, known: list[str]) -> tuple[Path, list[str], list[LeftOut]]:

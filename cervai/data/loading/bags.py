@@ -70,7 +70,7 @@ class BagDataset(Dataset[Batch]):
             chosen = random.permutation(len(donors))[:DONORS]
             normal = np.concatenate([donors[each].embeddings() for each in chosen])
             tiles = np.concatenate([tiles, normal[random.integers(len(normal), size=round(count))]])
-        weight = 1.0 if self.training else bag.weight
+        weight = 1.0 if self.training else float(bag.weight)  # NumPy's would be a double.
         values = {"size": len(tiles), "label": bag.label, "part": bag.part, "weight": weight}
         named = {name: torch.tensor([value]) for name, value in values.items()}
         return named | {"features": torch.from_numpy(tiles)}
