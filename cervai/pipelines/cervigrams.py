@@ -20,7 +20,8 @@ from cervai.pipelines.idle import Idle
 from cervai.pipelines.run_data import RunData
 from cervai.pipelines.seen import Seen
 from cervai.pipelines.stages import Stages
-from cervai.reporting.examples import Example, Examples, Gallery, thumbnail
+from cervai.reporting.examples import Examples
+from cervai.reporting.galleries import Example, Gallery, thumbnail
 
 SHOWN = 6
 STEPS, LESIONS = "Each step, on one test image", "Lesion maps"

@@ -36,7 +36,8 @@ from cervai.pipelines.run_data import Cohort, RunData
 from cervai.pipelines.scoring import counts_of
 from cervai.pipelines.seen import Seen
 from cervai.pipelines.stages import Stages, TrainVal
-from cervai.reporting.examples import Example, Examples, Gallery
+from cervai.reporting.examples import Examples
+from cervai.reporting.galleries import Example, Gallery
 from cervai.reporting.outlines import outlines_picture
 
 SHOWN = 4

@@ -33,7 +33,8 @@ from cervai.pipelines.magnification import marked_size
 from cervai.pipelines.run_data import Cohort, RunData
 from cervai.pipelines.seen import Seen
 from cervai.pipelines.stages import Stages
-from cervai.reporting.examples import Example, Examples, Gallery
+from cervai.reporting.examples import Examples
+from cervai.reporting.galleries import Example, Gallery
 from cervai.reporting.overlays import class_colours, drawn_outlines, overlay
 
 SHOWN = 4

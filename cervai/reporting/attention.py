@@ -10,16 +10,8 @@ import numpy as np
 import pandas as pd
 
 from cervai.imaging.slides import Scan, open_scan
-from cervai.reporting.examples import (
-    MISTAKES,
-    SIDE,
-    Example,
-    Examples,
-    Gallery,
-    highest,
-    jpeg_url,
-    thumbnail,
-)
+from cervai.reporting.examples import MISTAKES, Examples
+from cervai.reporting.galleries import SIDE, Example, Gallery, highest, jpeg_url, thumbnail
 from cervai.reporting.harm import Rank
 from cervai.reporting.palette import HEAT, NORMAL
 

@@ -6,11 +6,10 @@ from typing import Any
 from cervai.data.audit import findings_by_key
 from cervai.data.groups import NOT_GROUPED
 from cervai.data.slides.reader import NO_PATIENTS, ONE_IMAGE_EACH
+from cervai.reporting.weaknesses import GLASS_AUROC
 from cervai.reporting.wording import with_interval
 
 STOPS, CHECK, NOTE = LEVELS = ("Stops training", "Check", "Note")
-# From this AUROC on, with an interval that leaves out chance, tint is a shortcut.
-TELLING_AUROC = 0.7
 # The same for size and colour: the share of the commonest class's mistakes that they put right.
 TELLING_GAIN = 1 / 3
 # In the order of their harm: each finding's level and remedy.
@@ -51,7 +50,7 @@ class Finding:
 def _is_harmless(key: str, audit: dict[str, Any]) -> bool:
     if key == "stain":
         auroc = audit["stain"]["auroc"]
-        return auroc["value"] < TELLING_AUROC or (auroc["low"] or 0) <= 0.5
+        return auroc["value"] < GLASS_AUROC or (auroc["low"] or 0) <= 0.5
     if key == "shortcut":
         reached, chance = (audit[key][name] for name in ("accuracy", "commonest_class_share"))
         return reached - chance < TELLING_GAIN * (1 - chance)

@@ -11,7 +11,7 @@ from cervai.data.stain import Stain
 from cervai.data.table import SampleTable
 from cervai.reporting import audit_pictures as pictures
 from cervai.reporting.audit_findings import Finding, headline
-from cervai.reporting.examples import Example
+from cervai.reporting.galleries import Example
 from cervai.reporting.outlines import given_outlines
 from cervai.reporting.palette import class_colours
 from cervai.reporting.rendering import write_page
@@ -62,6 +62,7 @@ def write_audit_page(
         "audit.html",
         folder,
         audit=audit,
+        name=table.title,
         synthetic=audit["synthetic"],
         headline=headline(findings),
         findings=findings,

@@ -8,7 +8,7 @@ import pandas as pd
 
 from cervai.data.table import SampleTable
 from cervai.imaging.slides import Scan, open_scan
-from cervai.reporting.examples import SIDE, Example, jpeg_url, row_thumbnail, thumbnail
+from cervai.reporting.galleries import SIDE, Example, jpeg_url, row_thumbnail, thumbnail
 from cervai.reporting.overlays import SIDE as FIELD_SIDE
 from cervai.reporting.palette import WHITE, Colour
 from cervai.reporting.stain_figure import evenly

@@ -7,7 +7,7 @@ import shapely
 
 from cervai.data.table import SampleTable
 from cervai.imaging.slides import Scan, open_scan
-from cervai.reporting.examples import Example, jpeg_url
+from cervai.reporting.galleries import Example, jpeg_url
 from cervai.reporting.overlays import SIDE
 from cervai.reporting.palette import NEIGHBOURS
 

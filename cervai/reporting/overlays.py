@@ -6,7 +6,7 @@ import pandas as pd
 
 from cervai.imaging.slides import Scan
 from cervai.imaging.views import filled_outside
-from cervai.reporting.examples import jpeg_url
+from cervai.reporting.galleries import jpeg_url
 from cervai.reporting.palette import Colour, class_colours, strokes
 
 __all__ = ["Colour", "class_colours", "drawn_outlines", "overlay", "picture_of"]

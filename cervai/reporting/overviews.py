@@ -12,7 +12,7 @@ from cervai.imaging.slides import Scan
 from cervai.inference.model import ModelInfo
 from cervai.inference.screened import ImageRecord
 from cervai.inference.slide_rule import by_severity, discounted
-from cervai.reporting.examples import data_url
+from cervai.reporting.galleries import data_url
 from cervai.reporting.overlays import MARKER_SHARE
 from cervai.reporting.palette import HEAT, NEIGHBOURS, class_colours, strokes
 

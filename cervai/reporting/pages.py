@@ -15,7 +15,8 @@ from cervai.data.splits import ROLES
 from cervai.evaluation.classification import Scores
 from cervai.imaging.reading import read_image
 from cervai.reporting import answer, figures, panels, score_tables
-from cervai.reporting.examples import Examples, Gallery, data_url
+from cervai.reporting.examples import Examples
+from cervai.reporting.galleries import Gallery, data_url
 from cervai.reporting.rendering import write_page
 from cervai.reporting.saving import save_figure, save_panel
 

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from cervai.reporting.examples import SIDE, Gallery, pixels_of
+from cervai.reporting.galleries import SIDE, Gallery, pixels_of
 
 INCHES = 7  # Across two columns of a journal.
 # In points.

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from cervai.console import say
 from cervai.files import replacing
 from cervai.reporting import fonts
-from cervai.reporting.examples import data_url
+from cervai.reporting.galleries import data_url
 from cervai.reporting.palette import ORANGE
 
 STYLE: Any = {

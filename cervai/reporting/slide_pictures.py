@@ -15,7 +15,7 @@ from cervai.imaging.slides import Scan, open_scan
 from cervai.inference.model import Model, ModelInfo
 from cervai.inference.screened import ImageRecord
 from cervai.inference.slide_rule import by_severity
-from cervai.reporting.examples import Example, jpeg_url
+from cervai.reporting.galleries import Example, jpeg_url
 from cervai.reporting.overlays import picture_of
 from cervai.reporting.overviews import Overview, overview_of
 

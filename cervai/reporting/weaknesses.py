@@ -9,7 +9,7 @@ FEW_GROUPS, FEW_ABNORMAL_GROUPS = 10, 5
 # A strong shortcut gains this much over always answering the commonest class, and this share of
 # what the model gains.
 SHORTCUT_GAIN, SHORTCUT_SHARE = 0.1, 0.5
-GLASS_AUROC = 0.7
+GLASS_AUROC = 0.7  # From this on, tint is a shortcut.
 
 
 def too_little(metrics: Mapping[str, Any]) -> list[str]:

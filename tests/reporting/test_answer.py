@@ -11,7 +11,8 @@ from cervai.data.readers import read_table
 from cervai.data.table import SampleTable
 from cervai.evaluation.classification import Scores, score_predictions
 from cervai.reporting import answer, figures, wording
-from cervai.reporting.examples import MISTAKES, Example, Examples, highest
+from cervai.reporting.examples import MISTAKES, Examples
+from cervai.reporting.galleries import Example, highest
 from cervai.reporting.harm import Harm
 from cervai.reporting.latex import LINES, latex_table
 from cervai.reporting.palette import class_colours
