@@ -26,5 +26,6 @@ TABLE = Table(
         )
     ],
     "Five classes. The segmenter and its GAN learn from Herlev's masks. The paper blanks the "
-    "background, and the other rows fade it.",
+    "background, and the other rows fade it. Where the masks' measurements are blended in, they "
+    "count towards segmenting.",
 )

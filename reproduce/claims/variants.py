@@ -42,5 +42,6 @@ TABLE = Table(
             ["dice_cell", "dice_nucleus"],
         ),
     ],
-    "Seven classes, pooled over grouped folds.",
+    "Seven classes, pooled over grouped folds. Where the masks' measurements are blended in, a "
+    "gain over baseline may come from those, and not from what the classifier sees.",
 )
