@@ -44,7 +44,7 @@ def _difference(
 
     one = result(first)
     if not isinstance(second, str):
-        return one and one.minus(second, metric)
+        return one.minus(second, metric) if one else None
     if not (one and (other := result(second))):
         return None
     if paired:

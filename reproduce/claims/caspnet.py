@@ -1,9 +1,11 @@
 """CASPNet's four-way ablation."""
 
+from typing import Any
+
 from reproduce.table import Claim, Row, Table
 
 WHOLE = "ViT + CSP + SPPF"
-ABLATIONS = {
+ABLATIONS: dict[str, dict[str, Any]] = {
     "ViT": {"classifier.neck": "none"},
     "ViT + CSP": {"classifier.neck": "csp"},
     "CSP + SPPF": {"classifier.depth": 0},
