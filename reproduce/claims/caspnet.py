@@ -9,20 +9,18 @@ ABLATIONS: dict[str, dict[str, Any]] = {
     "ViT": {"classifier.neck": "none"},
     "ViT + CSP": {"classifier.neck": "csp"},
     "CSP + SPPF": {"classifier.depth": 0},
+    WHOLE: {},
 }
 
 TABLE = Table(
     "CASPNet's ablation on SIPaKMeD",
-    [
-        Row(name, "sipakmed", "caspnet", settings=settings)
-        for name, settings in (ABLATIONS | {WHOLE: {}}).items()
-    ],
+    [Row(name, "sipakmed", "caspnet", settings=settings) for name, settings in ABLATIONS.items()],
     ["accuracy", "macro_f1", "binary_accuracy", "auroc"],
     [
         Claim(
             "ablation",
             "The whole CASPNet classifies better than each of its ablations.",
-            [(WHOLE, name) for name in ABLATIONS],
+            [(WHOLE, name) for name in ABLATIONS if name != WHOLE],
             ["accuracy"],
         )
     ],
