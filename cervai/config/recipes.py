@@ -185,12 +185,12 @@ def _merged(layers: list[Layer]) -> dict[str, Any]:
 
 def _for_another_trunk(layers: list[Layer], merged: dict[str, Any], further: bool) -> Iterator[str]:
     """Those of `OWN_WAYS` that nobody asked for, and that were chosen for another network."""
-    default = trunk = layers[0].values[BACKBONES]
+    default = trunk = _architectures(layers[0].values[BACKBONES])
     chosen_for: dict[str, list[str] | None] = {}
     named = False
     for layer in layers:
         if BACKBONES in layer.values:
-            trunk, named = _names(layer.values[BACKBONES]), layer.asked
+            trunk, named = _architectures(layer.values[BACKBONES]), layer.asked
         keys = OWN_WAYS.keys() & {*layer.values, *(layer.if_several if further else ())}
         chosen_for |= dict.fromkeys(keys, None if layer.asked else trunk)
     own_network = merged.get("classifier.network") not in (None, *NULLS)
@@ -201,6 +201,11 @@ def _for_another_trunk(layers: list[Layer], merged: dict[str, Any], further: boo
             stale = theirs and trunk not in (theirs, default) and (named or theirs == default)
         if stale:
             yield key
+
+
+def _architectures(written: Any) -> list[str]:
+    """After a timm name's dot come its weights, and after CervixNet's its transform."""
+    return [name if ":" in name else name.partition(".")[0] for name in map(str, _names(written))]
 
 
 def _names(written: Any) -> list[str]:

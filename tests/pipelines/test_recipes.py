@@ -83,3 +83,10 @@ def test_a_backbone_that_is_named_keeps_its_own_ways(start, tmp_path):
 def test_a_saved_config_of_format_3_means_the_same_under_every_pipeline():
     saved = str(Path(__file__).parents[1] / "released/format-3/config.yaml")
     assert load_settings(saved, pipeline="screening") == load_settings(saved)
+
+
+@pytest.mark.parametrize("name", ["cervixnet.wavelet", "cervixnet.contourlet"])
+def test_another_transform_changes_nothing_else_of_cervixnet(name):
+    other = load_settings(overrides={"classifier.backbones": name}, pipeline="cervigram")
+    usual = load_settings(pipeline="cervigram")
+    assert other.classifier.recipe({"backbones"}) == usual.classifier.recipe({"backbones"})
