@@ -183,6 +183,8 @@ def build_parser(helped: str = "") -> argparse.ArgumentParser:
     )
     sub.add_argument("--out", type=Path, metavar="DIR", help="default: datasets/NAME")
 
+    command("demo", "draw cells, fields and slides to try the other commands on")
+
     sub = command("dashboard", "create cervai's dashboard in a W&B project (online)", None)
     sub.add_argument("entity", metavar="ENTITY")
     sub.add_argument("--project", default="cervai")
@@ -215,6 +217,10 @@ def _function(command: str) -> Callable[..., Any]:
         from cervai.data.download import download
 
         return download
+    if command == "demo":
+        from cervai.commands.demo import demo
+
+        return demo
     if command == "review":
         from cervai.review.server import serve
 

@@ -10,11 +10,13 @@ from cervai.data.demo import NUCLEI, PREFIX, draw_field
 from cervai.files import write_csv
 
 
-def write_demo_slides(folder: Path, slides: int = 48, fields: int = 4, seed: int = 0) -> None:
+def write_demo_slides(
+    folder: Path, slides: int = 48, fields: int = 4, seed: int = 0, first: int = 0
+) -> None:
     """A folder of fields for each slide, and a sheet. Half of a lesion's fields do not show it."""
     random, (normal, *lesions) = np.random.default_rng(seed), NUCLEI
     rows = []
-    for slide in range(slides):
+    for slide in range(first, first + slides):
         label = lesions[slide // 2 % len(lesions)] if slide % 2 else normal
         (place := folder / f"slide{slide:03}").mkdir(parents=True, exist_ok=True)
         for field in range(fields):
