@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from cervai.config.recipes import dump_settings, load_settings
+from cervai.config.recipes import BEFORE_FORMAT_4, dump_settings, load_settings
 from cervai.config.settings import Settings
 from cervai.errors import InputError
 from cervai.files import csv_text, read_json, read_result_csv, write_json, write_text
@@ -38,7 +38,7 @@ def _digest(content: bytes) -> str:
 def _differences(
     old: dict[str, Any], new: dict[str, Any], defaults: dict[str, Any], prefix: str = ""
 ) -> Iterator[str]:
-    """A setting that a run of an earlier format lacks was at its default."""
+    """A setting that a run of an earlier format lacks was as in `defaults`."""
     for name, value in new.items():
         was: Any = old.get(name, defaults.get(name))
         if isinstance(value, dict) and not prefix:
@@ -88,7 +88,8 @@ class RunFolder:
             raise InputError(f"{split} was edited. To use it, add --split {split} and a new --out.")
         if not state["finished"]:
             return False
-        changes = list(_differences(state["recipe"], settings.recipe(), load_settings().recipe()))
+        defaults = load_settings(overrides=BEFORE_FORMAT_4).recipe()
+        changes = list(_differences(state["recipe"], settings.recipe(), defaults))
         was = self._data_settings(state)
         changes += _differences(was, _data_settings(settings), {}, "data.")
         if changes or state["data"] != data_key:
