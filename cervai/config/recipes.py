@@ -55,6 +55,7 @@ BEFORE_FORMAT_4 = {
     "finder.faint": 1,
     "finder.estimates_scale": False,
 }
+FROM_INIT = {"finder.zoom", "classifier.background"}  # As the starting model's, unless asked.
 
 
 @dataclass(frozen=True)
@@ -250,8 +251,11 @@ def given_keys(overrides: Mapping[str, Any]) -> list[str]:
 
 
 def asked_keys(recipe: str, overrides: Mapping[str, Any]) -> set[str]:
-    """Those of the flags and of the user's own recipes."""
-    return {key for layer in _layers(recipe, overrides, "") if layer.asked for key in layer.values}
+    """Those of the flags and of the user's own recipes, and what a saved round chose for `init`."""
+    layers = _layers(recipe, overrides, "")
+    asked = {key for layer in layers if layer.asked for key in layer.values}
+    rounds = [layer.values for layer in layers if "init" in layer.values]
+    return asked | FROM_INIT.intersection(rounds[-1] if rounds else ())
 
 
 def load_settings(

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import cervai
-from cervai.config.recipes import load_settings
+from cervai.config.recipes import asked_keys, dump_settings, load_settings
 from cervai.training.starting import Start
 from tests.helpers import RELEASED, TINY, pipeline, table
 
@@ -75,3 +75,16 @@ def test_a_round_keeps_the_background_that_its_model_learned_with():
     start, settings = Start(old), load_settings()
     assert start.describing(settings).classifier.background == "blank"
     assert start.describing(settings, {"classifier.background"}).classifier.background == "faded"
+
+
+def test_a_rounds_own_config_repeats_the_background_that_was_asked_for(tmp_path):
+    [old] = (run for run in RELEASED if run.name == "format-3")
+    start, saved = Start(cervai.load(old)), tmp_path / "config.yaml"
+
+    def described(recipe, flags):
+        return start.describing(load_settings(recipe, flags), asked_keys(recipe, flags))
+
+    first = described("quick", {"init": old, "classifier.background": "faded"})
+    saved.write_text(dump_settings(first))
+    assert described(str(saved), {}) == first
+    assert described(str(saved), {"init": old}).classifier.background == "blank"
