@@ -23,6 +23,7 @@ from cervai.inference.screened import Screened
 from cervai.outputs import staged
 from cervai.pipelines.rounds import refuse_settled
 from cervai.pipelines.seen import Patients, find_seen
+from cervai.pipelines.stages import AROUND_CLASSIFIER
 from cervai.reporting.summary import print_adaptation
 from cervai.training.starting import Start
 
@@ -144,7 +145,12 @@ def _settings(
 ) -> Settings:
     if tuning and method != "finetune":
         raise InputError(f"--{min(tuning)} has an effect only with --method finetune.")
-    refuse_settled(["classifier"], given_keys(tuning), "the model")
+    refuse_settled(["classifier"], given := given_keys(tuning), "the model")
+    if kept := [key for key in given if key.removeprefix("classifier.") in AROUND_CLASSIFIER]:
+        raise InputError(
+            f"An adapted model keeps the original's {kept[0]}. Leave it out, or train with "
+            f"`cervai pipeline {model.info.variant} --init MODEL`."
+        )
     known = {key: value for key, value in own.items() if value is not None}
     known |= {"pipeline": model.info.variant, "init": model.folder, "wandb.mode": "disabled"}
     settings = load_settings(overrides=tuning | known, pipeline=model.info.variant)

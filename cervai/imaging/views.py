@@ -13,9 +13,8 @@ REGION_COLOURS = np.array([[0, 0, 0], [0, 255, 0], [255, 255, 0]], np.uint8)
 # For people: blue and yellow stay apart for the colour-blind, and the nucleus lies inside.
 OUTLINE_COLOURS = {1: (0, 90, 255), 2: (255, 255, 0)}
 OVERLAY_OPACITY = 0.25
-FADING = (
-    0.3  # How far from the cell a faded background turns black, as a share of the image's side.
-)
+# How far from the cell a faded background turns black, as a share of the image's side.
+FADING = 0.3
 # Darker than glass and without any stain, so that no one takes it for part of the slide.
 BEYOND_FIELD = 128
 

@@ -48,7 +48,8 @@ from cervai.training.loggers import loggers_for
 from cervai.training.starting import Start
 
 USING_FINDER = ("faint", "estimates_scale")  # They change nothing that it learns.
-USING_CLASSIFIER = ("turns", "turn_from", "measurements", "crop_size")
+# They say what it is shown, which its data's key holds, and how its answers are used.
+AROUND_CLASSIFIER = ("background", "turns", "turn_from", "measurements", "crop_size")
 RECORD = "stage.json"
 WEIGHTS = "network.safetensors"
 Report = Callable[[History], None]
@@ -269,7 +270,7 @@ class Stages:
             if self.start:
                 start = self.start.classifier(place, settings, rows.classes, abnormal)
             network: Any = start or classifier_network(_untrained(settings), count, backbones)
-            recipe = settings.recipe(exclude={"weights", "background", *USING_CLASSIFIER})
+            recipe = settings.recipe(exclude={"weights", *AROUND_CLASSIFIER})
             # The members of a vote and of a mean are trained alike.
             recipe |= {"backbones": backbones, "ensemble": settings.ensemble == "concat"}
             view = _preprocessed(network.spec, renderer)

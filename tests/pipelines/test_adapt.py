@@ -159,6 +159,8 @@ def test_the_verdict_follows_the_paired_interval(old, new, outcome):
         (lambda rows: rows.assign(patient="one"), [], ["too few", "one slide or patient"]),
         (lambda rows: rows[rows["label"] != "HSIL"], ["--method", "finetune"], ["forget HSIL"]),
         (lambda rows: rows, ["--classifier.epochs", 1], ["only with --method finetune"]),
+        (lambda rows: rows, ["--method=finetune", "--classifier.turns=2"], ["keeps", "turns"]),
+        (lambda rows: rows, ["--method=finetune", "--classifier.background=blank"], ["--init"]),
     ],
 )
 def test_what_cannot_be_done_is_refused(
