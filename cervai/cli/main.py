@@ -46,26 +46,33 @@ def _within(kind: type, least: float, most: float) -> Callable[[str], float]:
 def _add_screening(sub: argparse.ArgumentParser) -> None:
     add = sub.add_argument
     add("images", type=Path, metavar="INPUT", help="a field, a slide, or a folder")
-    add("--tile", type=_within(int, 128, 4096), metavar="PIXELS", help="(1536)")
-    add("--outline-all", action="store_true", help="on slides too, not only suspicious cells")
+    add("--tile", type=_within(int, 128, 4096), metavar="PIXELS", help="tile size (1536)")
+    add("--outline-all", action="store_true", help="outline a slide file's normal cells too")
     add(
         "--preparation",
         choices=("liquid", "conventional"),
         default="liquid",
-        help="an adequate slide has 5,000 or 8,000 squamous cells (liquid)",
+        help="an adequate slide has 5,000 squamous cells, or 8,000 if conventional (liquid)",
     )
-    add("--min-cells", type=_within(int, 1, 10**6), metavar="N", help="in place of that count")
-    add("--max-blur", type=_within(float, 0.1, 100), metavar="PIXELS", help="still in focus (3)")
+    add("--min-cells", type=_within(int, 1, 10**6), metavar="N", help="cells for adequacy")
+    add("--max-blur", type=_within(float, 0.1, 100), metavar="PIXELS", help="limit of blur (3)")
     add("--clinical", type=Path, metavar="SHEET", help="each slide's age, HPV result and so on")
-    add("--slide-pattern", metavar="REGEX", help="finds an image's slide in its path")
-    add("--settle", type=_within(float, 0, 10**6), metavar="SECONDS", help="newer files wait (2)")
+    add("--slide-pattern", metavar="REGEX", help="captures the slide's name from an image's path")
+    add(
+        "--settle",
+        type=_within(float, 0, 10**6),
+        metavar="SECONDS",
+        help="leave files that changed this recently for the next run (2)",
+    )
     sub.epilog = "Exit status: 0, all is done; 3, some inputs failed; 2, nothing could be done."
 
 
 def _add_leak_checks(sub: argparse.ArgumentParser) -> None:
     sub.add_argument("--run", type=Path, help="the run that trained a copied or exported MODEL")
     sub.add_argument(
-        "--patients", choices=("same", "other"), help="whom ids name that the training data had too"
+        "--patients",
+        choices=("same", "other"),
+        help="whether ids shared with the training data are the same people",
     )
 
 
@@ -76,10 +83,15 @@ def _add_adapting(sub: argparse.ArgumentParser) -> None:
         "--method",
         choices=("auto", "refit", "finetune"),
         default="auto",
-        help="auto fine-tunes from 1,000 labels, if every class has 30",
+        help="auto fine-tunes with 1,000 labels or more, 30 of each class, and otherwise refits",
     )
-    add("--split", type=Path, metavar="FILE", help="an earlier run's, whose test rows stay fixed")
-    add("--sensitivity", type=_within(float, 0.01, 1), help="for the threshold (the model's own)")
+    add(
+        "--split",
+        type=Path,
+        metavar="FILE",
+        help="an earlier run's split.csv, to keep its test set",
+    )
+    add("--sensitivity", type=_within(float, 0.01, 1), help="target for flagging (the model's)")
     add("--seed", type=_within(int, 0, 2**31 - 1), default=0, help="chooses the test groups (0)")
     _add_leak_checks(sub)
 
@@ -106,7 +118,9 @@ def build_parser(helped: str = "") -> argparse.ArgumentParser:
         return sub
 
     def add_trust(sub: argparse.ArgumentParser) -> None:
-        sub.add_argument("--trust", default=(), metavar="MODULES", help="that a model may import")
+        sub.add_argument(
+            "--trust", default=(), metavar="MODULES", help="modules that a model may import"
+        )
 
     def on_model(name: str, purpose: str, *scales: str) -> argparse.ArgumentParser:
         sub = command(name, purpose, "RUN" if name == "adapt" else "DIR")
@@ -123,7 +137,9 @@ def build_parser(helped: str = "") -> argparse.ArgumentParser:
     )
     sub.add_argument("--data", metavar="PATH", help="a dataset's folder, or a manifest")
     sub.add_argument("--demo", action="store_true", help="use synthetic cells")
-    sub.add_argument("--config", default="quick", metavar="NAME|FILE", help="a recipe (quick)")
+    sub.add_argument(
+        "--config", default="quick", metavar="NAME|FILE", help="a recipe of settings (quick)"
+    )
     sub.add_argument(
         "--devices", type=_within(int, 1, 64), metavar="N", help="train on N GPUs, or CPU processes"
     )
@@ -141,20 +157,26 @@ def build_parser(helped: str = "") -> argparse.ArgumentParser:
 
     sub = command("review", "check cells and sign slides off in the browser", None)
     sub.add_argument("results", type=Path, metavar="DIR", help="the --out of screen or predict")
-    sub.add_argument("--port", type=_within(int, 0, 65535), default=0, metavar="N", help="(any)")
-    sub.add_argument("--images", type=Path, metavar="FOLDER", help="where they were moved to")
-    sub.add_argument("--model", type=Path, metavar="MODEL", help="where it was moved to")
+    sub.add_argument(
+        "--port", type=_within(int, 0, 65535), default=0, metavar="N", help="(any free one)"
+    )
+    sub.add_argument("--images", type=Path, metavar="FOLDER", help="the images, if they were moved")
+    sub.add_argument("--model", type=Path, metavar="MODEL", help="the model, if it was moved")
     add_trust(sub)
 
     sub = command("cut", "cut what was marked in QuPath out of slides, to train on")
-    sub.add_argument("slides", type=Path, metavar="SLIDES")
+    sub.add_argument(
+        "slides", type=Path, metavar="SLIDES", help="slides with their annotation files"
+    )
 
     sub = on_model("evaluate", "score a saved model on another labelled dataset", "--model-microns")
-    sub.add_argument("data", type=Path, metavar="PATH")
+    sub.add_argument("data", type=Path, metavar="PATH", help="a dataset's folder, or a manifest")
     _add_leak_checks(sub)
     sub.add_argument("--by-slide", action="store_true", help="score slides, not marked cells")
     sub.add_argument(
-        "--sensitivity", type=_within(float, 0.01, 1), help="at which slides are set aside (0.95)"
+        "--sensitivity",
+        type=_within(float, 0.01, 1),
+        help="report the share of slides that could be set aside at this sensitivity (0.95)",
     )
 
     sub = on_model("adapt", "fit a saved model to your laboratory's labels", "--model-microns")
@@ -162,20 +184,27 @@ def build_parser(helped: str = "") -> argparse.ArgumentParser:
 
     sub = on_model("export", "save a model as ONNX, which predicts faster on a CPU")
     sub.add_argument(
-        "--int8", type=Path, metavar="PATH", help="quantise, and measure the loss on this dataset"
+        "--int8",
+        type=Path,
+        metavar="PATH",
+        help="quantise to int8, and measure the loss of accuracy on this dataset",
     )
     sub.add_argument("--run", type=Path, help="the run that trained a copied MODEL")
 
     sub = command("compare", "test which differences between runs are real")
     sub.add_argument("runs", type=Path, nargs="+", metavar="RUN")
     sub.add_argument(
-        "--reference", metavar="RUN", help="to measure against (baseline, or the first)"
+        "--reference", metavar="RUN", help="the run to compare with (baseline, or the first)"
     )
-    sub.add_argument("--by", metavar="SCORE", help="instead, rank by this score on validation rows")
+    sub.add_argument(
+        "--by", metavar="SCORE", help="instead, rank the runs by this validation score"
+    )
 
     sub = command("audit", "check a dataset for duplicates, faults and shortcuts")
-    sub.add_argument("data", type=Path, metavar="PATH")
-    sub.add_argument("--pipeline", choices=KINDS, metavar="NAME", help="read it as NAME would")
+    sub.add_argument("data", type=Path, metavar="PATH", help="a dataset's folder, or a manifest")
+    sub.add_argument(
+        "--pipeline", choices=KINDS, metavar="NAME", help="read it as this pipeline would"
+    )
 
     sub = command("download", "fetch a public dataset, or say where to get it", None)
     sub.add_argument(
@@ -186,11 +215,11 @@ def build_parser(helped: str = "") -> argparse.ArgumentParser:
     command("demo", "draw cells, fields and slides to try the other commands on")
 
     sub = command("dashboard", "create cervai's dashboard in a W&B project (online)", None)
-    sub.add_argument("entity", metavar="ENTITY")
-    sub.add_argument("--project", default="cervai")
+    sub.add_argument("entity", metavar="ENTITY", help="the W&B user or team")
+    sub.add_argument("--project", default="cervai", help="the W&B project (cervai)")
 
     for name in TASK_COMMANDS:
-        command(name, f"{name} one task alone, through LightningCLI", None)
+        command(name, f"{name} a single network, through LightningCLI", None)
     return parser
 
 

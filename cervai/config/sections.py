@@ -38,11 +38,11 @@ class Section(Options):
 
 class Training(Section):
     epochs: PositiveInt
-    """Passes over the training rows."""
+    """Passes over the training set."""
     step_budget: PositiveInt | None
-    """Fewer epochs on a large dataset: as many as reach this many batches."""
+    """Shorten training on a large dataset: end with the epoch that reaches this many batches."""
     epoch_steps: PositiveInt | None = None
-    """Cuts each epoch to this many batches, for a trial."""
+    """Cut each epoch to this many batches, for a trial."""
     batch_size: int = Field(ge=2)
     """Samples in a batch, over all devices together."""
     optimizer: Component | None = None

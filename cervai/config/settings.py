@@ -28,7 +28,7 @@ class DataSettings(DataOptions):
     demo: bool = False
     """Use synthetic cells. --demo is short for it."""
     also: Names = ()
-    """Further datasets to learn from. PATH@0.25 gives one's microns per pixel."""
+    """Further datasets to train on. PATH@0.25 gives a dataset's microns per pixel."""
 
     @property
     def further(self) -> list[tuple[Path, float | None]]:
@@ -42,21 +42,21 @@ class DataSettings(DataOptions):
 
 class Supervised(Training):
     monitor: str = "loss"
-    """The validation score that chooses the epoch, such as loss, auroc, macro_f1 or dice_cell."""
+    """The validation score that picks the best epoch: loss, auroc, macro_f1, dice_cell, etc."""
     patience: PositiveInt | None
-    """Stop after this many epochs without a better score."""
+    """Early stopping: stop after this many epochs without a better score."""
     augmentation: Literal["none", "turns", "colour", "full", "stain"]
-    """Each level adds to the one before."""
+    """In order, these add flips and 90-degree turns, colour jitter, warps, and stain changes."""
     transform: Component | None = None
     """Your albumentations transform, which runs before the augmentation."""
     schedule: Literal["cosine", "one_cycle", "constant"]
-    """Of the learning rate."""
+    """The learning-rate schedule."""
     weight_decay: NonNegativeFloat
-    """Of the optimiser."""
+    """The optimiser's weight decay."""
     pretrained: bool
     """Start from published weights."""
     turns: int = Field(ge=1, le=4)
-    """Test-time augmentation: quarter turns, or the finder's flips, to average over."""
+    """Test-time augmentation: average over this many rotations (for the finder, flips)."""
 
 
 class SegmenterSettings(Supervised):
@@ -65,30 +65,30 @@ class SegmenterSettings(Supervised):
     architecture: str
     """improved_unet, standard_unet, or a segmentation-models-pytorch name."""
     encoder: str
-    """For the latter: one of its encoders, or tu- and a timm name."""
+    """For segmentation-models-pytorch: one of its encoders, or tu- and a timm name."""
     depth: int = Field(ge=3, le=5)
-    """The encoder stages that unet, unetplusplus and manet use."""
+    """The number of encoder stages in unet, unetplusplus and manet."""
     width: PositiveInt
     """Channels at full resolution."""
     size: NetworkSide
-    """The side that images are resized to."""
+    """The side, in pixels, that images are resized to."""
     loss: Literal["dice_bce", "jaccard"] | Component
-    """A name, or your own class."""
+    """A loss's name, or your own class."""
     learning_rate: PositiveFloat
-    """At its peak."""
+    """The peak learning rate."""
     data: Path | None = None
-    """Another dataset to learn masks from."""
+    """Another dataset, with masks, to train the segmenter on."""
     model: Path | None = None
-    """A saved model whose segmenter is used as it is."""
+    """A saved model whose segmenter is used unchanged."""
 
 
 class FinderSettings(Supervised):
     method: Literal["learned", "thresholds"] | None
-    """By default learned where cells are marked as points."""
+    """How cells are found. By default learned, if cells are marked as points."""
     model: Path | None = None
-    """A saved model whose finder is used as it is."""
+    """A saved model whose cell finder is used unchanged."""
     marks: Literal["auto", "complete", "sparse"] = "auto"
-    """Whether most nuclei of a field are marked, or only a few. auto looks."""
+    """Whether most nuclei of a field are marked, or only a few. auto checks the fields."""
     network: Component | None = None
     """Your network's class, in place of the feature pyramid."""
     encoder: str
@@ -96,48 +96,48 @@ class FinderSettings(Supervised):
     width: PositiveInt
     """Channels of the feature pyramid."""
     zoom: float = Field(ge=0.1, le=2)
-    """The size at which it sees fields."""
+    """The factor by which fields are resized for the finder."""
     size: NetworkSide
-    """The side of its training tiles."""
+    """The side, in pixels, of its training tiles."""
     loss: Component | None = None
     """Your own class, in place of binary cross-entropy."""
     learning_rate: PositiveFloat
-    """At its peak."""
+    """The peak learning rate."""
     radius: PositiveFloat
-    """A found cell matches a mark within this many pixels."""
+    """A found cell matches a marked one within this many pixels."""
     abnormal_weight: float = Field(default=1, ge=1, le=100)
-    """How many times an abnormal cell counts in its loss."""
+    """An abnormal cell's weight in the finder's loss, against 1 for a normal one."""
     estimates_scale: bool = False
     """Learn to estimate the magnification of images that state none."""
     faint: float = Field(default=1, gt=0, le=1)
-    """The share of its threshold that a cell needs if it is surely abnormal."""
+    """Keep detections down to this fraction of the threshold, if they look abnormal."""
     patches: PositiveInt
-    """With weak labels, the most segments to take from an image."""
+    """Where labels belong to whole images, the most cells to take from each."""
 
 
 class GANSettings(Training):
     size: NetworkSide
-    """The side of generated images."""
+    """The side, in pixels, of generated images."""
     width: PositiveInt
     """Channels of the generator's last block."""
     discriminator_width: int = Field(ge=2)
     """Twice the channels of the discriminator's first convolution."""
     residual: bool
-    """RES_DCGAN, or else the plain DCGAN."""
+    """true is RES_DCGAN, and false the plain DCGAN."""
     per_class: bool
     """One GAN for each class, instead of one class-conditional GAN."""
     reconstruction: NonNegativeFloat
     """The weight of the reconstruction loss. 0 is purely adversarial."""
     learning_rate: PositiveFloat
-    """The generator's. The discriminator gets half."""
+    """The generator's learning rate. The discriminator gets half."""
     amount: float = Field(gt=0, le=100)
-    """Generated images, as a share of the training rows."""
+    """How many images to generate, as a multiple of the training set's size."""
     truncation: float = Field(gt=0, le=1)
-    """Scales the noise when drawing. Lower is cleaner and less varied."""
+    """Scales the latent noise when generating. Lower is cleaner and less varied."""
     feature_network: str
-    """The timm network behind FID and KID."""
+    """The timm network whose features are used for FID and KID."""
     pretrained: bool
-    """Whether that network has published weights."""
+    """Use published weights for feature_network."""
 
 
 class ClassifierSettings(Supervised):
@@ -148,9 +148,9 @@ class ClassifierSettings(Supervised):
     weights: Path | None = None
     """A local file of the backbone's pretrained weights."""
     ensemble: Literal["vote", "mean", "concat"]
-    """How several backbones join."""
+    """How to combine backbones: majority vote, mean probability, or concatenated features."""
     head: Literal["linear", "mlp"]
-    """On the pooled features."""
+    """The head on the backbone's pooled features."""
     neck: Literal["none", "csp", "sppf", "csp_sppf"]
     """CASPNet's blocks, between the backbone and the head."""
     timm_options: dict[str, str] | None
@@ -158,33 +158,33 @@ class ClassifierSettings(Supervised):
     frozen: bool
     """Train only the head, on features that are computed once."""
     depth: NonNegativeInt | None
-    """Keep only a vision transformer's first blocks."""
+    """Keep only this many of a vision transformer's first blocks."""
     tuned_blocks: PositiveInt | None
-    """Train only a vision transformer's last blocks."""
+    """Train only this many of a vision transformer's last blocks."""
     size: Side | None
-    """The side that images are resized to. null is the network's own."""
+    """The side, in pixels, that images are resized to. null is the backbone's own."""
     pooling: Literal["own", "mean"]
-    """The network's own, such as its class token, or the mean of its last feature map."""
+    """The backbone's own pooling, such as its class token, or the mean of its last feature map."""
     learning_rate: PositiveFloat | None
-    """null chooses by the kind of backbone."""
+    """The peak learning rate. null chooses one for the kind of backbone."""
     label_smoothing: float = Field(ge=0, lt=1)
-    """Of cross_entropy and focal."""
+    """Label smoothing, for cross_entropy and focal."""
     loss: Literal["cross_entropy", "focal"] | Component
-    """A name, or your own class."""
+    """A loss's name, or your own class."""
     balanced: bool
-    """Draw each class, of each dataset, equally often."""
+    """Sample each class, of each dataset, equally often."""
     mixup: float = Field(ge=0, le=0.5)
-    """The largest share of another sample in a training sample."""
+    """The largest weight that mixup gives the second sample. 0 turns it off."""
     layer_decay: float = Field(gt=0, le=1)
-    """Each block of a vision transformer learns at this share of the next one's rate."""
+    """Each block of a vision transformer gets this fraction of the next one's learning rate."""
     turn_from: float = Field(default=0, ge=0, le=0.5)
-    """Only images whose first look gives this p_abnormal get the further turns."""
+    """Use test-time augmentation only on images whose p_abnormal is at least this."""
     background: Literal["blank", "faded"] = "blank"
-    """What the roi variants show around the cell: black, or a rim that fades to black."""
+    """What the roi variants show around the cell: black, or a background that fades to black."""
     measurements: bool
-    """Blend in measurements of the predicted cell and nucleus."""
+    """Combine the network with measurements of the predicted cell and nucleus."""
     crop_size: bool
-    """Blend in the crop's area and elongation."""
+    """Combine the network with the area and elongation of the cell's image."""
 
     @property
     def members(self) -> list[list[str]]:
@@ -199,21 +199,21 @@ class SlidesSettings(Training):
     tile: int | None = Field(ge=16, le=8192)
     """A tile's side in pixels. null is 128 microns or, where those are unknown, 256 pixels."""
     members: int = Field(ge=2, le=20)
-    """Attention networks in the ensemble, and so inner folds."""
+    """Attention networks in the ensemble. Each is validated on its own inner fold."""
     width: PositiveInt
-    """Hidden units of each one's attention."""
+    """Hidden units of each attention network."""
     dilution: NonNegativeFloat
-    """The most normal tiles that join a training bag, for each of its own."""
+    """In training, add up to this many tiles from normal slides for each of a slide's own."""
     learning_rate: PositiveFloat
-    """At its peak."""
+    """The peak learning rate."""
     weight_decay: NonNegativeFloat
-    """Of the optimiser."""
+    """The optimiser's weight decay."""
     model: Path | None = None
-    """A saved screening model, whose cells join the grade."""
+    """A saved screening model, whose cells also inform the slide's grade."""
     cells: bool = True
-    """Learn from the dataset's marked cells too, if it has any."""
+    """Also train on the dataset's marked cells, if it has any."""
     clinical: Names | None = None
-    """The sheet's columns that join the grade, or none. By default age and HPV results."""
+    """The sheet's columns that also inform the grade, or none. By default age and HPV results."""
 
 
 class WandbSettings(Options):
@@ -229,26 +229,26 @@ class WandbSettings(Options):
 
 class Settings(Section):
     pipeline: str | None = None
-    """As recorded in a run's config.yaml. The command's NAME wins."""
+    """The pipeline's name, as recorded in config.yaml. The command's NAME overrides it."""
     data: DataSettings = DataSettings()
     split: Path | None = None
     """A split.csv to use instead of making one."""
     new_rows: Literal["omit", "learn"] | None = None
-    """What becomes of samples that the split does not list. null learns them only with init."""
+    """What to do with samples that split does not list. By default omit, or learn with init."""
     init: Path | None = None
-    """A saved model whose networks training starts from."""
+    """A saved model to continue training from."""
     folds: int = Field(default=1, ge=1, le=100)
     """Cross-validate over this many grouped folds."""
     test_share: float = Field(default=0.2, ge=0.02, le=0.5)
-    """The share of rows to test on."""
+    """The test set's share of the samples, rounded to 1/2, 1/3, 1/4 and so on."""
     val_share: float = Field(default=0.16, ge=0.02, le=0.4)
-    """The share of rows to validate on."""
+    """The validation set's approximate share of all samples."""
     repeats: int = Field(default=1, ge=1, le=100)
     """Train this many times, with consecutive seeds."""
     seed: int = Field(default=0, ge=0, lt=2**31)
-    """Decides the split and the training."""
+    """The random seed of the split and the training."""
     sensitivity: float = Field(default=0.95, gt=0, le=1)
-    """What the fitted threshold must reach on validation rows."""
+    """The sensitivity that the flagging threshold must reach on the validation set."""
     lesions: Literal["morphology", "learned"] = "morphology"
     """How the cervigram pipeline maps lesions."""
     gan: GANSettings
@@ -259,11 +259,11 @@ class Settings(Section):
     callbacks: Callbacks = ()
     """Lightning callbacks for every stage."""
     logger: Loggers = ()
-    """Beside W&B: csv, tensorboard, or a Lightning logger's class."""
+    """Loggers beside W&B: csv, tensorboard, or a Lightning logger's class."""
     cuda_graphs: bool = False
     """On one GPU, replay each step as a CUDA graph, and compile long stages."""
     store: Path | None = None
-    """Where stage results are kept. By default RUN/stages."""
+    """The cache of stage results, which runs can share. By default RUN/stages."""
     wandb: WandbSettings = WandbSettings()
 
     def recipe(self, exclude: Collection[str] = ()) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from cervai.options import Names, Options
 
 class DataOptions(Options):
     labels: Literal["own", "binary"] | dict[str, str] = "own"
-    """own, binary, or a mapping such as '{ASC-H: HSIL, SCC: drop}'."""
+    """The classes to use: own, binary, or a mapping such as '{ASC-H: HSIL, SCC: drop}'."""
     abnormal: Names | None = None
     """The abnormal classes, or none."""
     grades: Names | None = None
@@ -20,31 +20,31 @@ class DataOptions(Options):
     image_column: str | None = None
     """Your table's name for the image column."""
     label_column: str | None = None
-    """Its name for the label column."""
+    """Your table's name for the label column."""
     x_column: str | None = None
-    """Its name for the x column."""
+    """Your table's name for the x column."""
     y_column: str | None = None
-    """Its name for the y column."""
+    """Your table's name for the y column."""
     group_column: str | None = None
-    """A further column that tells who a sample came from."""
+    """A further column with patient or slide ids, to group the split by."""
     group_pattern: str | None = None
-    """A regular expression whose first bracket takes an id from a file name."""
+    """A regular expression whose first capture group takes such an id from a file name."""
     slide_pattern: str | None = None
-    """A regular expression whose first bracket takes the slide from a field's path."""
+    """A regular expression whose first capture group takes a slide's name from a field's path."""
     group_ignore: Names = ()
-    """Clues that do not tell who a sample came from, or paths."""
+    """Columns or parts of the paths not to group by. paths ignores all folders and file names."""
     given_split: Literal["keep", "ignore"] = "keep"
-    """Keep a ready-made split, or pool it and split afresh."""
+    """Keep the dataset's own split, or ignore it and make a new one."""
     masks: Path | None = None
     """A folder of masks outside the dataset."""
     mask_values: Names | None = Field(default=None, min_length=1, max_length=2)
-    """CYTOPLASM,NUCLEUS, one value for the whole cell, or any."""
+    """The masks' pixel values: CYTOPLASM,NUCLEUS, one value for the whole cell, or any."""
     marks: Path | None = None
     """A folder of annotations outside the dataset."""
     microns: float | None = Field(default=None, gt=0)
     """Microns per pixel, in place of those that the files state."""
     crop: int = Field(default=96, ge=16, le=2048)
-    """The side of the square cut around a marked point."""
+    """The side, in pixels, of the square cut around a marked cell."""
 
     @field_validator("group_pattern", "slide_pattern")
     @classmethod

@@ -39,10 +39,10 @@ def _opinion(
 
 
 def majority_vote(probabilities: np.ndarray) -> np.ndarray:
-    """Members × images × classes to images × classes.
+    """Combine an ensemble's probabilities, members × images × classes, by hard voting.
 
-    The members' mean opinion counts as one more, divisible, vote. It breaks ties and grades the
-    scores between whole votes, but cannot overturn a majority.
+    Each of N members votes for one class, which scores (votes + mean probability) / (N + 1). The
+    mean breaks ties and keeps the scores continuous, but cannot outweigh a whole vote.
     """
     members, _, classes = probabilities.shape
     if members == 1:
