@@ -8,7 +8,9 @@ nav:
   - Start:
       - index.md
       - Overview: repository/README.md
-      - install.md # Worked guides go after this.
+      - install.md
+      - guide-paper.md
+      - guide-laboratory.md
   - Prepare data:
       - data.md
       - annotations.md
