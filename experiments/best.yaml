@@ -15,6 +15,7 @@ segmenter:
 classifier:
   size: 140
   augmentation: stain
+  layer_decay: 0.8
   label_smoothing: 0.02
   mixup: 0.5
   batch_size: 32

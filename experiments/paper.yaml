@@ -55,6 +55,5 @@ classifier:
   step_budget: null
   patience: 10
   turns: 1
-  layer_decay: 1
   background: blank
   measurements: false

@@ -13,7 +13,6 @@ classifier:
   pooling: mean
   learning_rate: 1.0e-3
   weight_decay: 0.05
-  layer_decay: 1
   label_smoothing: 0
   schedule: one_cycle
   batch_size: 128

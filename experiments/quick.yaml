@@ -62,12 +62,12 @@ classifier:
   depth: 8
   tuned_blocks: 5
   pretrained: true
-  size: 98
+  size: 112
   pooling: mean
   augmentation: full
   learning_rate: null
   weight_decay: 0.05
-  layer_decay: 0.8
+  layer_decay: 1
   loss: cross_entropy
   label_smoothing: 0.05
   mixup: 0

@@ -7,11 +7,12 @@ from typing import Any, Self
 
 import yaml
 
-from cervai.config.recipes import find_recipe, given_keys, load_settings
+from cervai import __version__
+from cervai.config.recipes import PATHS, find_recipe, given_keys, load_settings
 from cervai.config.settings import Settings
 from cervai.errors import InputError
 from cervai.files import require_outside, write_text
-from cervai.store import key_of
+from cervai.store import REVISION, key_of
 from reproduce.datasets import find_datasets, listing_key
 from reproduce.table import Row
 
@@ -82,7 +83,12 @@ class Planner:
 
         data = [settings.data.model_dump(mode="json", exclude={"path"})]
         data += [{name: self.listings[name] for name in row.datasets}]
-        key = key_of([work, row.arguments, row.pipeline, settings.recipe(), data])
+        # The recipe leaves out the paths of given splits, models and weights.
+        paths = {
+            key: value for key, value in self.extra.items() if given_keys({key: value})[0] in PATHS
+        }
+        code = [__version__, REVISION]
+        key = key_of([code, work, row.arguments, row.pipeline, settings.recipe(), data, paths])
         name = f"{row.dataset}-{row.size}-{row.pipeline}-{key[:8]}"
         folder, log = self.out / "runs" / name, self.out / "logs" / f"{name}.log"
         return Job(folder, work, row.arguments, row.pipeline, recipe, settings, log)

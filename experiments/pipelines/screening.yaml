@@ -13,6 +13,7 @@ finder:
 classifier:
   size: 70
   tuned_blocks: null
+  layer_decay: 0.8
   step_budget: 1100
   epochs: 8
   turns: 2

@@ -28,5 +28,6 @@ TABLE = Table(
     ],
     "Seven classes, from the untouched images. As in the paper, InceptionV3 joins the feature "
     "ensemble but not the vote. Frozen single networks and voters have a linear head on pooled "
-    "features, which is weaker than fine-tuning them.",
+    "features, which is weaker than fine-tuning them. The feature ensemble has the "
+    "paper's dense head on whole maps.",
 )

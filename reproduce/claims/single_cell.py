@@ -20,8 +20,8 @@ TABLE = Table(
     [
         Claim(
             "split",
-            "The paper's split does not flatter it: unseen slides score at least as well.",
-            [(BY_SLIDE, LEAKY)],
+            "The paper's split flatters it: it scores higher than unseen slides do (our test).",
+            [(LEAKY, BY_SLIDE)],
             ["accuracy", "auroc"],
         ),
         Claim(

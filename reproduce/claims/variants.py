@@ -43,5 +43,6 @@ TABLE = Table(
         ),
     ],
     "Seven classes, pooled over grouped folds. Where the masks' measurements are blended in, a "
-    "gain over baseline may come from those, and not from what the classifier sees.",
+    "gain over baseline may come from those, and not from what the classifier sees. Generated "
+    "images also add a quarter to the training steps.",
 )
