@@ -56,16 +56,20 @@ def count_pixels(truth: np.ndarray, guess: np.ndarray) -> dict[str, int]:
     return dict(zip(names, counts, strict=True))
 
 
-def score_lesions(table: pd.DataFrame) -> dict[str, Estimate]:
-    """Each image's share, averaged over the images where it is defined."""
+def lesion_values(table: pd.DataFrame) -> dict[str, pd.Series]:
     hits, misses = table["true_positive"], table["false_negative"]
     clear, alarms = table["true_negative"], table["false_positive"]
-    shares = {
+    return {
         "lesion_sensitivity": hits / (hits + misses),
         "lesion_specificity": clear / (clear + alarms),
         "lesion_accuracy": (hits + clear) / (hits + clear + misses + alarms),
         "lesion_dice": (2 * hits / (2 * hits + misses + alarms)).where(hits + misses > 0),
     }
+
+
+def score_lesions(table: pd.DataFrame) -> dict[str, Estimate]:
+    """Each image's share, averaged over the images where it is defined."""
+    shares = lesion_values(table)
     return estimate(
         lambda weights: {
             name: ratio(weights @ share.fillna(0).to_numpy(), weights @ share.notna().to_numpy())

@@ -26,8 +26,8 @@ def match_outlines(truth: np.ndarray, found: np.ndarray) -> tuple[np.ndarray, np
     return rows[touching], columns[touching]
 
 
-def score_outlines(table: pd.DataFrame) -> dict[str, Estimate]:
-    """From a row for each true cell, whose `dice_cell` is 0 if it was never found.
+def outline_values(table: pd.DataFrame) -> dict[str, np.ndarray]:
+    """What each score averages, from a row for each true cell. An unfound one's `dice_cell` is 0.
 
     It is NaN where only the nucleus can be compared. `dice_nucleus` is NaN for an unfound one.
     """
@@ -40,6 +40,11 @@ def score_outlines(table: pd.DataFrame) -> dict[str, Estimate]:
             "outlined_dice": np.where(good, dice, np.nan),
             "outlined_nucleus_dice": np.where(good, nuclei, np.nan),
         }
+    return columns
+
+
+def score_outlines(table: pd.DataFrame) -> dict[str, Estimate]:
+    columns = outline_values(table)
     return estimate(
         lambda weights: {name: weighted_mean(weights, v) for name, v in columns.items()},
         table["group"].to_numpy(),

@@ -21,6 +21,9 @@ RECALL = 0.9  # A little past the peak of F1, since a cell that is not found is 
 SPARSE = "sparse_marks"
 NEED_ALL_MARKS = ("finding_precision", "finding_f1", "chain_precision", "field_auroc")
 
+# By score: what each row adds to its numerator, and to its denominator.
+Terms = dict[str, tuple[np.ndarray, np.ndarray]]
+
 
 def points_of(table: pd.DataFrame) -> np.ndarray:
     return table[["x", "y"]].to_numpy(float)
@@ -79,9 +82,7 @@ def _marked_and_found(table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     return (table["label"].fillna("") != "").to_numpy(), table["found_x"].notna().to_numpy()
 
 
-def _ratios(
-    shares: dict[str, tuple[np.ndarray, np.ndarray]], groups: pd.Series
-) -> dict[str, Estimate]:
+def _ratios(shares: Terms, groups: pd.Series) -> dict[str, Estimate]:
     return estimate(
         lambda weights: {name: ratio(weights @ a, weights @ b) for name, (a, b) in shares.items()},
         groups.to_numpy(),
@@ -95,27 +96,34 @@ def _known(scores: dict[str, Estimate], table: pd.DataFrame) -> dict[str, Estima
     return {name: nothing if name in unknown else score for name, score in scores.items()}
 
 
-def score_finding(table: pd.DataFrame) -> dict[str, Estimate]:
+def finding_terms(table: pd.DataFrame) -> Terms:
     marked, found = _marked_and_found(table)
-    shares = {
+    return {
         "finding_precision": (marked & found, found),
         "finding_recall": (marked & found, marked),
         "finding_f1": (2.0 * (marked & found), 1.0 * marked + found),
     }
-    return _known(_ratios(shares, table["group"]), table)
 
 
-def score_cells(table: pd.DataFrame, abnormal: Sequence[str]) -> dict[str, Estimate]:
+def score_finding(table: pd.DataFrame) -> dict[str, Estimate]:
+    return _known(_ratios(finding_terms(table), table["group"]), table)
+
+
+def chain_terms(table: pd.DataFrame, abnormal: Sequence[str]) -> Terms:
     marked, found = _marked_and_found(table)
     sick = table["label"].isin(abnormal).to_numpy()
     called = (table["p_abnormal"] >= ABNORMAL_FROM).to_numpy()
-    shares = {
+    return {
         "abnormal_found": (sick & found, sick),
         "chain_sensitivity": (sick & called, sick),
         "chain_specificity": (marked & ~sick & ~called, marked & ~sick),
         "chain_precision": (sick & called, called),
     }
-    scores, normal = _chain_scores(table), marked & ~sick
+
+
+def score_cells(table: pd.DataFrame, abnormal: Sequence[str]) -> dict[str, Estimate]:
+    shares, scores = chain_terms(table, abnormal), _chain_scores(table)
+    sick, normal = (shares[name][1] for name in ("chain_sensitivity", "chain_specificity"))
     name, support = "chain_sensitivity_at_90", table["group"][sick].nunique()
     along = estimate(
         lambda weights: {name: _caught(weights, scores, sick, normal)},
