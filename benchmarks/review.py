@@ -22,7 +22,7 @@ from cervai.fingerprint import sha256_of
 from cervai.inference.catalogue import SCREEN, Catalogue, Entry, Scheme, catalogue_path
 from cervai.inference.cell_table import CellTable
 from cervai.inference.screened import ImageRecord, Origin, Screened, now, write_record
-from cervai.reporting.overlays import class_colours
+from cervai.reporting.palette import class_colours
 
 CLASSES = ["NILM", "LSIL", "HSIL"]
 FEATURES, CORNERS, CROP, MICRONS = 384, 24, 96, 0.25

@@ -35,7 +35,8 @@ from cervai.pipelines.seen import Seen
 from cervai.pipelines.stages import Stages
 from cervai.reporting.examples import Examples
 from cervai.reporting.galleries import Example, Gallery
-from cervai.reporting.overlays import class_colours, drawn_outlines, overlay
+from cervai.reporting.overlays import drawn_outlines, overlay
+from cervai.reporting.palette import class_colours
 
 SHOWN = 4
 LEGEND = (

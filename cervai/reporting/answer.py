@@ -17,7 +17,7 @@ Tables = Mapping[str, pd.DataFrame]
 MOST_HEADLINES = 6
 _SIDES = ("sensitivity", "specificity", "auroc")
 _CHAIN = ("chain_sensitivity", "chain_specificity", "abnormal_found")
-# The first list whose first score the metrics have, without the scores that are undefined.
+# The first list whose first score the metrics have, or else all, without the undefined ones.
 HEADLINES = (
     (
         *("outlined_share", "outlined_dice", "outlined_nucleus_dice"),
@@ -54,7 +54,7 @@ def headlines(metrics: Values) -> list[tuple[str, Values]]:
         names |= {"accuracy": "Accuracy by class", "macro_f1": "Macro F1 by class"}
     if "chain_curve" in metrics:
         names["auroc"] = "AUROC of grading alone"
-    first, *others = next(keys for keys in HEADLINES if keys[0] in scores)
+    first, *others = next((keys for keys in HEADLINES if keys[0] in scores), tuple(scores))
     keys = [first, *(key for key in others if scores.get(key, {}).get("value") is not None)]
     return [(names[key], scores[key]) for key in keys[:MOST_HEADLINES]]
 
@@ -82,7 +82,7 @@ def _outcomes(
     """The first of the `columns` says which rows were called abnormal."""
     sick = rows["label"].isin(metrics["abnormal"])
     missed = rows[sick & ~next(iter(columns.values()))]
-    grades = metrics.get("grades") or severities(metrics["classes"])
+    grades = metrics.get("grades") or severities(metrics["abnormal"])
     counts = missed["label"].value_counts()
     worst_first = sorted(counts.index, key=lambda name: (-grades.get(name, 0), name))
     flagged = doubted = None

@@ -64,7 +64,8 @@ def _dataset(metrics: Mapping[str, Any]) -> str:
 
 def warnings_of(runs: Sequence[ShownRun]) -> list[str]:
     """What undermines any run's scores, said once."""
-    return list(dict.fromkeys(line for run in runs for line in wording.warnings(run.metrics)))
+    found = (wording.warnings(run.metrics) + wording.absences(run.metrics) for run in runs)
+    return list(dict.fromkeys(line for lines in found for line in lines))
 
 
 def _scores_table(

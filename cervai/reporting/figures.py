@@ -14,6 +14,8 @@ from cervai.evaluation.decision import ABNORMAL_FROM
 from cervai.reporting.palette import BLACK, BLUE, GREY, ORANGE, line_style
 from cervai.reporting.wording import with_interval
 
+MOST_COUNTED = 30  # Classes. A larger confusion matrix grows no further, and shows only shades.
+MOST_NAMED = 12  # Curves in a legend.
 _AXES = ("sensitivity", "specificity")
 # By the prefix of their scores. One is hollow, since the two may coincide.
 OPERATING_POINTS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -23,17 +25,18 @@ OPERATING_POINTS: dict[str, tuple[str, dict[str, Any]]] = {
 
 
 def confusion(classes: Sequence[str], counts: np.ndarray, figure: Figure) -> None:
-    side = 2.4 + 0.38 * len(classes) + 0.05 * max(map(len, classes))
+    side = 2.4 + 0.38 * min(len(classes), MOST_COUNTED) + 0.05 * max(map(len, classes))
     figure.set_size_inches(side, side)
     axes = figure.subplots()
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     places = np.arange(len(classes))
     axes.pcolormesh(places, places, shares, cmap="Blues", vmin=0, vmax=1)
-    for (row, column), count in np.ndenumerate(counts):
+    for (row, column), count in np.ndenumerate(counts) if len(classes) <= MOST_COUNTED else ():
         colour = "white" if shares[row, column] > 0.55 else "black"
         axes.text(column, row, str(count), ha="center", va="center", color=colour)
     axes.set_xticks(places, classes, rotation=40, ha="right", rotation_mode="anchor")
     axes.set_yticks(places, classes)
+    axes.tick_params(labelsize=min(10, 600 / len(classes)))
     axes.set(xlabel="Predicted", ylabel="True", title="Confusion matrix", aspect="equal")
     axes.invert_yaxis()
 
@@ -61,7 +64,9 @@ def roc(scores: Scores, estimates: Mapping[str, Any], title: str, figure: Figure
             if 0 < (truth := scores.table["label"] == name).mean() < 1:
                 curve = roc_curve(truth, scores.table[f"p:{name}"])[:2]
                 [drawn[name]] = axes.plot(*curve, **line_style(place))
-    if drawn:
+    if len(drawn) > MOST_NAMED:
+        axes.set_title(f"{title}: each class against the rest")
+    elif drawn:
         axes.legend(drawn.values(), drawn.keys(), loc="lower right", frameon=False)
 
 

@@ -22,7 +22,9 @@ class Harm:
 
     @classmethod
     def of(cls, table: SampleTable) -> "Harm":
-        return cls(table.abnormal or (), table.grades or severities(table.classes))
+        """A normal class needs no rank, so its name may be anything, such as `Endocervical`."""
+        abnormal = table.abnormal or ()
+        return cls(abnormal, table.grades or severities(abnormal))
 
     @cached_property
     def high_grade(self) -> float:

@@ -29,6 +29,7 @@ _ESCAPES = str.maketrans(
         "[": "{[}",
         "*": "{*}",
         "−": "$-$",
+        "…": r"\dots{}",
         **{mark: "\\" + mark for mark in "&%$#_{}"},
         **{symbol: f"$\\{name}$" for symbol, name in _SYMBOLS.items()},
     }

@@ -10,10 +10,9 @@ from cervai.reporting.tables import markdown_table, markdown_text
 from cervai.reporting.wording import (
     DISCLAIMER,
     NOT_GRADED,
-    SYNTHETIC,
+    cautions,
     methods_on,
     tested_on,
-    warnings,
     without_layouts,
 )
 
@@ -81,7 +80,7 @@ def _card(metrics: Mapping[str, Any], entry: Mapping[str, Any], example: str) ->
     return f"""# cervai model: {metrics["variant"]}
 
 {DISCLAIMER} Do not use this model to make decisions about a patient.
-{markdown_text(" ".join([SYNTHETIC] * metrics["synthetic"] + warnings(metrics)))}
+{markdown_text(" ".join(cautions(metrics)))}
 
 ## Use
 

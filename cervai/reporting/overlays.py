@@ -7,9 +7,7 @@ import pandas as pd
 from cervai.imaging.slides import Scan
 from cervai.imaging.views import filled_outside
 from cervai.reporting.galleries import jpeg_url
-from cervai.reporting.palette import Colour, class_colours, strokes
-
-__all__ = ["Colour", "class_colours", "drawn_outlines", "overlay", "picture_of"]
+from cervai.reporting.palette import Colour, strokes
 
 SIDE = 1100
 MARKER_SHARE = 1 / 6  # A found point is drawn as a circle, of this share of the crop in radius.

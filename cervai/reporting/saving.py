@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import matplotlib
+import matplotlib.style
 from matplotlib.figure import Figure
 
 from cervai.console import say
@@ -51,7 +51,11 @@ def _save(
         "font.sans-serif": [fonts.FONT, "Verdana"],  # An SVG's viewer may lack the first.
         "pdf.compression": 6 if "svg" in formats else 0,  # Photographs barely shrink.
     }
-    with matplotlib.rc_context(style), warnings.catch_warnings(record=True) as caught:
+    # From the defaults, since the user's own style may hand all text to LaTeX, or make it white.
+    with (
+        matplotlib.style.context(["default", style]),
+        warnings.catch_warnings(record=True) as caught,
+    ):
         warnings.filterwarnings("always", "Glyph .* missing")
         figure = Figure((4.2, 4), dpi=DPI, layout="constrained")
         draw(figure)

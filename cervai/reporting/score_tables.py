@@ -21,10 +21,11 @@ def scores_table(metrics: Values) -> pd.DataFrame:
 
 
 def class_table(metrics: Values) -> pd.DataFrame:
+    sizes = (sum(counts) // metrics.get("repeats", 1) for counts in metrics["confusion"])
     return pd.DataFrame(
         [
-            [name, sum(counts), *map(wording.with_interval, metrics["per_class"][name].values())]
-            for name, counts in zip(metrics["classes"], metrics["confusion"], strict=True)
+            [name, size, *map(wording.with_interval, metrics["per_class"][name].values())]
+            for name, size in zip(metrics["classes"], sizes, strict=True)
         ],
         columns=["Class", "n", "Precision", "Recall", "F1"],
     )
@@ -45,8 +46,8 @@ def write_score_tables(folder: Path, metrics: Values) -> None:
 
     def write(name: str, numbers: pd.DataFrame, readable: pd.DataFrame, note: str) -> None:
         write_csv(folder / "tables" / f"{name}.csv", numbers)
-        cautions = [wording.SYNTHETIC] * metrics["synthetic"] + wording.warnings(metrics)
-        write_for_papers(folder / "tables" / name, readable, " ".join([note, *cautions]))
+        note = " ".join([note, *wording.cautions(metrics)])
+        write_for_papers(folder / "tables" / name, readable, note)
 
     scores = [{"metric": key, **each} for key, each in wording.all_scores(metrics).items()]
     write("scores", pd.DataFrame(scores), scores_table(metrics), INTERVALS)
@@ -66,4 +67,4 @@ def write_score_tables(folder: Path, metrics: Values) -> None:
     if sum(map(len, names)) > MOST_SPELLED:
         marks = [f"({place})" for place in range(1, len(names) + 1)]
         readable = _confusion(metrics, list(map(" ".join, zip(marks, names, strict=True))), marks)
-    write("confusion", counts, readable, CONFUSION)
+    write("confusion", counts, readable, f"{CONFUSION} {wording.seeds_note(metrics)}")

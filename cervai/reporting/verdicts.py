@@ -9,6 +9,7 @@ import pandas as pd
 from cervai.errors import some_of
 from cervai.reporting import wording
 from cervai.reporting.short_names import short_names
+from cervai.reporting.wording import counted
 
 LEVEL = 0.05
 NO_DIFFERENCE = "no detectable difference"
@@ -31,10 +32,6 @@ def against(differences: pd.DataFrame, reference: str) -> pd.DataFrame:
 def runs_named(names: list[str]) -> str:
     quoted = some_of([f'"{name}"' for name in names], most=3)
     return f"run{'s' * (len(names) > 1)} {quoted}"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def labels_of(differences: pd.DataFrame) -> dict[str, str]:
@@ -84,8 +81,8 @@ def _undetected(rows: pd.DataFrame, tests: int) -> list[str]:
         )
     if clear := int(((rest["low"] > 0) | (rest["high"] < 0)).sum()):
         lines.append(
-            f"For {_count(clear, 'interval')} clear of zero, no difference is detectable after "
-            f"the correction for {_count(tests, 'test')}."
+            f"For {counted(clear, 'interval')} clear of zero, no difference is detectable after "
+            f"the correction for {counted(tests, 'test')}."
         )
     if 0 < (untested := int(rows["p"].isna().sum())) < len(rows):
         lines.append(f"There are too few test groups for {untested} of {len(rows)} differences.")
@@ -100,7 +97,7 @@ def answer(differences: pd.DataFrame, reference: str) -> list[str]:
     lines += _undetected(rows, tests=differences["p"].count())
     if others := int((differences["p_holm"].drop(rows.index) < LEVEL).sum()):
         lines.append(
-            f"Among the other runs, differences.csv has {_count(others, 'detectable difference')}."
+            f"Among the other runs, differences.csv has {counted(others, 'detectable difference')}."
         )
     return lines
 

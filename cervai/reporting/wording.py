@@ -40,7 +40,7 @@ BORROWED = (
 )
 NAMESAKES = (
     "Some groups have the same short id as one that the model learned from, and are scored as "
-    "other people: {}. If they are the same, the scores are too high: add --patients same."
+    "other people{}. If they are the same, the scores are too high: add --patients same."
 )
 TERMS = (
     "Called abnormal: the probability of abnormal is 0.5 or more. Flagged: it reaches the "
@@ -184,7 +184,7 @@ def tested_on(metrics: Mapping[str, Any]) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def without_layouts(trained_on: str) -> str:
@@ -214,19 +214,30 @@ def gain_lines(adaptation: Mapping[str, Any]) -> list[list[str]]:
     return [[names[key], *(with_interval(side[key]) for side in sides)] for key in sides[0]]
 
 
-def warnings(metrics: Mapping[str, Any]) -> list[str]:
-    """What undermines a run's or an evaluation's scores."""
+def warnings(metrics: Mapping[str, Any], ids: bool = True) -> list[str]:
+    """What undermines a run's or an evaluation's scores. The `ids` of groups may be patients'."""
     namesakes = metrics.get("namesake_groups", [])
     found = {
         WEAK: metrics.get("weak"),
         SPARSE: metrics.get("sparse_marks"),
         NOT_GROUPED: metrics.get("grouping") == "not grouped",
-        NAMESAKES.format(some_of(namesakes)): namesakes,
+        NAMESAKES.format(f": {some_of(namesakes)}" * ids): namesakes,
         UNCHECKED: metrics.get("seen", 0) is None,
         BORROWED: any(value for key, value in metrics.items() if key.endswith("_unchecked")),
     }
     fixed = [warning for warning, holds in found.items() if holds]
     return fixed + too_little(metrics) + shortcuts(metrics)
+
+
+def cautions(metrics: Mapping[str, Any]) -> list[str]:
+    """The warnings for what is passed on to others: a model card, or a table for a paper."""
+    return [SYNTHETIC] * metrics["synthetic"] + warnings(metrics, ids=False)
+
+
+def seeds_note(metrics: Mapping[str, Any]) -> str:
+    """For a table of counts."""
+    repeats = metrics.get("repeats", 1)
+    return f"Each counts once for each of the {repeats} seeds." * (repeats > 1)
 
 
 def absences(metrics: Mapping[str, Any]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,7 +16,10 @@ from cervai.reporting.examples import MISTAKES, Examples
 from cervai.reporting.galleries import Example, highest
 from cervai.reporting.harm import Harm
 from cervai.reporting.latex import LINES, latex_table
+from cervai.reporting.model_card import write_model_card
 from cervai.reporting.palette import class_colours
+from cervai.reporting.saving import save_figure
+from cervai.reporting.score_tables import write_score_tables
 from tests.helpers import save_cells
 
 CLASSES = ["NILM", "LSIL", "HSIL", "SCC"]
@@ -128,6 +132,65 @@ def test_a_class_that_one_folds_validation_rows_lack_is_noticed():
     split.loc[7, "role"] = "train"
     facts = answer.data_facts(table, {}, {"predictions.csv": WORST_FIRST}, split)
     assert (facts["not_validated"], facts["abnormal_test_groups"]) == (["SCC"], 7)
+
+
+def test_a_laboratorys_own_normal_class_leaves_the_high_grades_first():
+    rows = predictions(("LSIL", "NILM", 0.9), ("SCC", "NILM", 0.6), ("Reactive", "NILM", 0.9))
+    table = SampleTable("Manifest", Path("ward"), rows, ("LSIL", "SCC"), {})
+    assert [index for index, *_ in Harm.of(table).mistakes(rows)] == [1, 0, 2]
+    scheme = {"classes": table.classes, "abnormal": table.abnormal}
+    assert list(answer.outcomes(scheme, {"predictions.csv": rows})[0].missed) == ["SCC", "LSIL"]
+
+
+def test_outlines_of_nuclei_alone_have_a_headline():
+    score = {"value": 0.8, "low": None, "high": None}
+    sections = {"outlines": {"dice_nucleus": score}, "screening": {"finding_f1": score}}
+    names = [name for name, _ in answer.headlines({"abnormal": []} | sections)]
+    assert names == ["Dice, nucleus", "Cell finding, F1"]
+
+
+def scored(rows, **facts):
+    counts = {"test_samples": 10, "test_groups": 10, "synthetic": False}
+    return SCHEME | counts | score_predictions(Scores(rows, CLASSES, CLASSES[1:]), 20) | facts
+
+
+def test_seeds_do_not_multiply_a_papers_sample_sizes(tmp_path):
+    write_score_tables(tmp_path, scored(pd.concat([WORST_FIRST] * 3), repeats=3))
+    assert "| HSIL | 4 |" in (tmp_path / "tables/per_class.md").read_text()
+    assert "each of the 3 seeds" in (tmp_path / "tables/confusion.md").read_text()
+
+
+def test_patients_ids_stay_out_of_a_model_card_and_a_papers_tables(tmp_path):
+    entry = {"fold": 0, "seed": 0, "threshold": None}
+    about = {"variant": "normal", "dataset": "Manifest: 10", "methods": "", "models": [entry]}
+    metrics = scored(WORST_FIRST, namesake_groups=["Doe7"], **about)
+    assert "other people: Doe7." in wording.warnings(metrics)[0]
+    write_model_card(tmp_path, metrics, entry, ())
+    write_score_tables(tmp_path, metrics)
+    for name in ("README.md", "tables/scores.tex", "tables/scores.md"):
+        assert "scored as other people. If" in (tmp_path / name).read_text()
+
+
+def test_the_users_plotting_style_changes_no_figure(tmp_path):
+    def draw(figure):
+        figure.subplots().set_title("ASC_US & $5")
+
+    plain = save_figure(tmp_path, "a", False, draw)
+    style = {"text.usetex": True, "axes.formatter.use_mathtext": True, "text.color": "white"}
+    with matplotlib.rc_context(style):
+        assert save_figure(tmp_path, "a", False, draw) == plain
+        assert matplotlib.rcParams["text.usetex"]
+
+
+def test_the_figures_of_very_many_classes_stay_small():
+    names = [f"class {n}" for n in range(200)]
+    figures.confusion(names, np.eye(200, dtype=int), figure := Figure())
+    assert max(figure.get_size_inches()) < 15
+    assert not figure.axes[0].texts
+    rows = pd.DataFrame(np.eye(200), columns=[f"p:{name}" for name in names])
+    scores = Scores(rows.assign(label=names, prediction=names), names)
+    figures.roc(scores, {}, "ROC", figure := Figure())
+    assert figure.axes[0].get_legend() is None
 
 
 def test_a_dataset_is_called_by_its_folder_or_its_sheet(tmp_path, monkeypatch):

@@ -95,6 +95,14 @@ def test_a_wide_table_of_scores_comes_in_blocks_for_a_paper(stored, tmp_path):
     assert (tmp_path / "out/scores.tex").read_text().count("toprule\nRun & ") == 2
 
 
+def test_slides_that_are_in_no_score_are_mentioned(stored, tmp_path):
+    runs = [stored("a"), stored("b")]
+    for run in runs:
+        change(run / "metrics.json", ungraded=[{"slide": "7", "label": "HSIL"}])
+    cervai.compare(runs, out=tmp_path / "out", settings=OFF)
+    assert (tmp_path / "out/report.html").read_text().count("are in no score: 1.") == 1
+
+
 def test_a_reference_is_known_by_its_name_or_folder(stored):
     paths = [stored("a"), stored("b"), stored("c", variant="baseline")]
     results, _ = load_runs(paths, skip_unfinished=False)

@@ -17,7 +17,8 @@ from cervai.files import LONGEST_NAME
 from cervai.fingerprint import sha256_of
 from cervai.imaging.reading import orientation_of
 from cervai.inference.outlining import measurement_columns
-from cervai.reporting.overlays import Colour, class_colours, drawn_outlines
+from cervai.reporting.overlays import drawn_outlines
+from cervai.reporting.palette import Colour, class_colours
 
 _MEASURED = frozenset(measurement_columns(in_microns=True))
 
