@@ -72,6 +72,8 @@ remake_venv() {
       "Remove the link, or make the environment again where it points."
   elif [ -f .venv/pyvenv.cfg ]; then
     echo "The environment in .venv is incomplete, too old or moved, so it is made again."
+    echo "The packages that it had are listed in .venv/earlier-packages.txt."
+    find .venv -name '*.dist-info' | sed 's|.*/||; s/\.dist-info$//; s/-/==/' >>.venv/earlier-packages.txt
     rm -rf .venv/{bin,include,lib,lib64} # Whatever else is there may be the user's.
   elif [ -e .venv ] && [ -n "$(find .venv -type f)" ]; then
     fail ".venv is not a virtual environment. Move it away, and run make again."

@@ -135,12 +135,14 @@ def test_a_wrong_environment_is_made_again_around_the_users_files(machine, fault
         carry = shutil.move if fault == "moved" else shutil.copytree
         machine.clone = Path(carry(machine.clone, machine.home / "elsewhere"))
     (machine.venv / "lib/stale").touch()
+    (machine.venv / "lib/own_tool-1.2.dist-info").mkdir()
     (machine.venv / "notes.txt").touch()
 
     assert machine.install() == [CERVAI]
     assert machine.version() == "Python 3.12.1"
     assert not (machine.venv / "lib/stale").exists()
     assert (machine.venv / "notes.txt").exists()
+    assert (machine.venv / "earlier-packages.txt").read_text() == "own_tool==1.2\n"
 
 
 def test_a_wrong_environment_stays_if_nothing_can_replace_it(machine):
