@@ -81,9 +81,9 @@ def _add_adapting(sub: argparse.ArgumentParser) -> None:
     add("labels", type=Path, metavar="LABELS", help="a dataset, or a folder that was reviewed")
     add(
         "--method",
-        choices=("auto", "refit", "finetune"),
-        default="auto",
-        help="auto fine-tunes with 1,000 labels or more, 30 of each class, and otherwise refits",
+        choices=("refit", "finetune"),
+        default="refit",
+        help="finetune retrains the classifier, and keeps no check on the original's calls (refit)",
     )
     add(
         "--split",

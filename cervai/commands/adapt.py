@@ -10,7 +10,7 @@ from cervai.commands.adaptation.record import Record
 from cervai.commands.adaptation.reviewed import Reviewed
 from cervai.commands.adaptation.roles import Roles, counted, roles_of
 from cervai.commands.results import PathLike, Run, opened, trusted
-from cervai.commands.trial import Trial, open_trial
+from cervai.commands.trial import open_trial
 from cervai.config.recipes import data_options, given_keys, load_settings
 from cervai.config.settings import Settings
 from cervai.console import quietly, say
@@ -27,7 +27,7 @@ from cervai.pipelines.stages import AROUND_CLASSIFIER
 from cervai.reporting.summary import print_adaptation
 from cervai.training.starting import Start
 
-Method = Literal["auto", "refit", "finetune"]
+Method = Literal["refit", "finetune"]
 Progress = Callable[[str, float], None]
 
 
@@ -36,7 +36,7 @@ def adapt(
     labels: PathLike,
     *,
     out: PathLike,
-    method: Method = "auto",
+    method: Method = "refit",
     split: PathLike | None = None,
     sensitivity: float | None = None,
     seed: int = 0,
@@ -57,7 +57,7 @@ def adapt(
         model: A run or its model, as a folder or an object.
         labels: A labelled dataset, or a folder that was reviewed.
         out: A new folder for the adapted run.
-        method: `refit` on the networks' features, or `finetune`. `auto` goes by the labels.
+        method: `refit` on the networks' features, or `finetune`, which has fewer safeguards.
         split: An earlier run's `split.csv`, whose test rows are to measure this one too.
         sensitivity: What the threshold must reach. By default the model's own.
         seed: Decides which groups measure the gain.
@@ -96,7 +96,9 @@ def adapt(
                 "review`, or train `cervai pipeline slides --slides.model MODEL`."
             )
         roles = roles_of(trial, split, seed)
-        tunes = _tunes(trial, roles, method)
+        tunes = method == "finetune"
+        if tunes and (why := learning.why_no_tuning(trial, roles.split)):
+            raise InputError(f"The model cannot be fine-tuned: {why}. Leave out --method.")
         with staged(out) as work:
             step = "Fine-tuning" if tunes else "Learning from the labels"
             say(f"{step}: {counted(roles.split.part(0, 'train'))} cells")
@@ -155,15 +157,6 @@ def _settings(
     known |= {"pipeline": model.info.variant, "init": model.folder, "wandb.mode": "disabled"}
     settings = load_settings(overrides=tuning | known, pipeline=model.info.variant)
     return Start(model).describing(settings)
-
-
-def _tunes(trial: Trial, roles: Roles, method: Method) -> bool:
-    if method == "finetune" and (why := learning.why_no_tuning(trial, roles.split)):
-        raise InputError(f"The model cannot be fine-tuned: {why}. Leave out --method.")
-    if method != "auto":
-        return method == "finetune"
-    enough = learning.TUNING_CELLS, learning.TUNING_CLASS
-    return not learning.why_no_tuning(trial, roles.split, *enough)
 
 
 def _needs(model: Model) -> list[str]:

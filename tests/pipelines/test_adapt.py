@@ -121,6 +121,13 @@ def test_fine_tuning_changes_the_classifier_alone(all_runs, laboratory, tmp_path
     assert set(table(tmp_path / "split.csv")["role"]) == {"train", "val", "test"}
 
 
+def test_no_number_of_labels_starts_fine_tuning_unasked(laboratory, tmp_path, monkeypatch):
+    monkeypatch.setattr("cervai.commands.adaptation.learning.why_no_tuning", lambda *_: None)
+    labels = edited(laboratory, "enough", lambda rows: rows[:48])
+    assert command("adapt", RELEASED[0], labels, "--out", tmp_path) == 0
+    assert cervai.Run(tmp_path).metrics["adaptation"]["method"] == "refit"
+
+
 def test_it_says_when_the_test_cells_are_too_few(laboratory, tmp_path):
     labels = edited(laboratory, "few", lambda rows: rows[:24])
     verdict = cervai.adapt(RELEASED[0], labels, out=tmp_path).metrics["adaptation"]["verdict"]

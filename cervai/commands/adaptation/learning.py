@@ -27,7 +27,7 @@ from cervai.reporting.tracking import Tracker
 from cervai.store import key_of
 from cervai.training.starting import Start
 
-TUNING_CELLS, TUNING_CLASS = 1000, 30  # From so many, in all and of each class, it fine-tunes.
+FEWEST_OF_A_CLASS = 5  # To fine-tune on.
 VAL_PARTS = 5
 RELEARNED = 0.8  # With this share of the last round's cells among the labels, that round is redone.
 
@@ -123,16 +123,15 @@ def refit(
     return with_slide_rule(adapted, evidence.take(~lessons.sick))
 
 
-def why_no_tuning(trial: Trial, split: Split, cells: int = 0, of_a_class: int = 5) -> str | None:
+def why_no_tuning(trial: Trial, split: Split) -> str | None:
     model, rows = trial.model, split.part(0, "train").rows
     counts = rows["label"].value_counts().reindex(model.classes, fill_value=0)
     reasons = {
         "the model is exported": model.exported,
         "the labels are not in the model's classes": trial.table.classes != model.classes,
-        f"it would forget {counts.idxmin()}, which has under {of_a_class} cells to learn from": (
-            counts.min() < of_a_class
+        f"it would forget {counts.idxmin()}, with under {FEWEST_OF_A_CLASS} cells to learn from": (
+            counts.min() < FEWEST_OF_A_CLASS
         ),
-        f"under {cells:,} cells are there to learn from": len(rows) < cells,
         "too few groups are new to the model to validate on": (
             rows["group"][~trial.known[rows.index]].nunique() < VAL_PARTS
         ),
