@@ -1,4 +1,7 @@
-# What `quick` changes for the slides pipeline, whose tiles hold many cells each.
+# What `quick` changes for the slides pipeline. Marked cells are learned as in `screening`.
+extends: screening.yaml
+sensitivity: 0.95  # Of slides.
+finder:
+  estimates_scale: false  # A slides model keeps the scale of its training slides.
 classifier:
-  size: 112
-  turns: 4
+  size: 112  # It is the tile encoder too, and a tile holds many cells.

@@ -90,3 +90,12 @@ def test_another_transform_changes_nothing_else_of_cervixnet(name):
     other = load_settings(overrides={"classifier.backbones": name}, pipeline="cervigram")
     usual = load_settings(pipeline="cervigram")
     assert other.classifier.recipe({"backbones"}) == usual.classifier.recipe({"backbones"})
+
+
+def test_slides_learns_cells_as_screening_does_and_keeps_its_own_tiles_and_sensitivity():
+    quick, screening, slides = (load_settings(pipeline=p) for p in ("", "screening", "slides"))
+    for section, own in (("finder", {"estimates_scale"}), ("classifier", {"size"})):
+        assert getattr(slides, section).recipe(own) == getattr(screening, section).recipe(own)
+    encoder = ("backbones", "depth", "pooling", "neck", "timm_options", "pretrained")
+    assert slides.classifier.picked(*encoder) == quick.classifier.picked(*encoder)
+    assert (slides.classifier.size, slides.sensitivity, slides.slides) == (112, 0.95, quick.slides)
