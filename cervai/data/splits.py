@@ -17,6 +17,7 @@ from cervai.errors import InputError, listing
 from cervai.files import read_result_csv
 
 ROLES = ("train", "val", "test")
+NOTICEABLE = 0.03  # Between a share that was asked for and the one that came out.
 
 
 @dataclass(frozen=True)
@@ -52,12 +53,36 @@ class Split:
     def part(self, fold: int, role: str) -> SampleTable:
         return self.table.part(self.table.rows[self.roles[fold] == role])
 
+    @property
+    def unit(self) -> str:
+        """What the shares count."""
+        return "slides" if self.table.unit == "slides" else "samples"
+
+    def share(self, role: str) -> float:
+        """As it came out, over all folds."""
+        roles = self.roles
+        if self.unit == "slides":
+            roles = roles[~self.table.rows["slide"].duplicated()]
+        return float((roles == role).to_numpy().sum() / (roles != "").to_numpy().sum())
+
     def as_rows(self) -> pd.DataFrame:
         """The contents of `split.csv`."""
         rows = pd.concat(self.table.rows.assign(fold=f, role=self.roles[f]) for f in self.folds)
         columns = ["image", "group", "label", "fold", "role", *self.table.identity[1:]]
         columns += ["slide"] * ("slide" in rows)
         return rows.loc[rows["role"] != "", columns]
+
+
+def unmet_shares(split: Split, asked: Shares) -> Iterator[str]:
+    """A line for each role that was drawn, and whose share is noticeably another."""
+    drawn = {*split.carved, *["test"] * (not split.given and len(split.folds) == 1)}
+    for role, name in (("test", "test"), ("val", "validation")):
+        real, share = split.share(role), getattr(asked, role)
+        if role in drawn and abs(real - share) > NOTICEABLE:
+            yield (
+                f"The {name} set has {real:.0%} of the {split.unit}, though {role}_share is "
+                f"{share:g}: whole groups are dealt into equal parts, and it takes one."
+            )
 
 
 def thin_classes(rows: pd.DataFrame) -> list[str]:

@@ -2,7 +2,9 @@
 
 from collections.abc import Collection, Sequence
 
+from cervai.console import say
 from cervai.data.loading.datamodules import AnyDataModule
+from cervai.data.splits import Shares, unmet_shares
 from cervai.pipelines.base import Pipeline
 from cervai.pipelines.further_data import further_dataset, further_table
 from cervai.pipelines.idle import idle_settings, refuse_idle
@@ -29,6 +31,8 @@ def prepare(
     masks = any(pipeline.reads_masks(table) for pipeline in pipelines)
     found, report = first.examine(source, table, masks)
     cohort = Cohort(found, split_for_round(first, found, start))
+    for line in unmet_shares(cohort.split, Shares(settings.test_share, settings.val_share)):
+        say(f"  {line}")
     further = [
         further_dataset(each, microns, cohort, first.further_split)
         for each, (_, microns) in zip(tables, settings.data.further, strict=True)

@@ -136,7 +136,7 @@ class Runner:
         }
         own = rounds.sentences(self.data) + pipeline.methods(metrics)
         return metrics | {
-            "methods": methods_paragraph(metrics, pipeline.settings, self.members, own)
+            "methods": methods_paragraph(metrics, pipeline.settings, self.members, split, own)
         }
 
     def _write(self, tables: Tables, metrics: dict[str, Any], examples: Examples) -> None:

@@ -12,6 +12,7 @@ from cervai.config.settings import (
     Settings,
     Supervised,
 )
+from cervai.data.splits import Split
 from cervai.evaluation.intervals import RESAMPLES
 from cervai.imaging.morphometry import OF_THE_CROP, OF_THE_MASK
 from cervai.models.segmenter import PAPER_UNETS
@@ -40,7 +41,11 @@ LOSSES = {
 
 
 def methods_paragraph(
-    metrics: Values, settings: Settings, members: Sequence[ClassifierSettings], own: list[str]
+    metrics: Values,
+    settings: Settings,
+    members: Sequence[ClassifierSettings],
+    split: Split,
+    own: list[str],
 ) -> str:
     """`own` are the sentences that only this kind of pipeline has."""
     stages: dict[str, list[Values]] = defaultdict(list)
@@ -49,7 +54,7 @@ def methods_paragraph(
     sentences = [
         f"We ran the {metrics['variant']} pipeline of cervai {metrics['cervai']} on "
         f"{metrics['dataset'].replace(': ', ' (', 1)}).",
-        _split(metrics, settings.recipe()),
+        _split(metrics, split, settings.seed),
     ]
     if metrics["also"]:
         learner = "networks" if stages["find"] or not stages["classify"] else "classifier"
@@ -91,7 +96,7 @@ def epochs_of(records: list[Values]) -> str:
     return f"{count} epoch{'s' * (count != '1')}"
 
 
-def _split(metrics: Values, recipe: Values) -> str:
+def _split(metrics: Values, split: Split, seed: int) -> str:
     grouped = metrics["grouping"] != "not grouped"
     unit = "group" if grouped else "image"
     if metrics["given_split"]:
@@ -99,11 +104,13 @@ def _split(metrics: Values, recipe: Values) -> str:
         if carved := metrics["carved_roles"]:
             how += f", with {' and '.join(carved)} rows taken by {unit} from its training rows"
     else:
-        val, test = (round(100 * recipe[f"{role}_share"]) for role in ("val", "test"))
-        shares = f"about {100 - val - test}/{val}/{test}"
+        val, test = (round(100 * split.share(role)) for role in ("val", "test"))
+        shares = (
+            f"into {100 - val - test}% training, {val}% validation and {test}% test {split.unit}"
+        )
         parts = f"into {metrics['folds']} folds" if metrics["folds"] > 1 else shares
         stratified = ", stratified by class," * bool(metrics["classes"])
-        how = f"The data were split by {unit}{stratified} {parts} (seed {recipe['seed']})"
+        how = f"The data were split by {unit}{stratified} {parts} (seed {seed})"
     refits = ", and every stage was refitted in each fold" if metrics["folds"] > 1 else ""
     seeds = f" Training was repeated with {metrics['repeats']} seeds." * (metrics["repeats"] > 1)
     groups = grouping_sentence(metrics["grouping"])

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cervai.data.splits import extended_split, make_split, read_split
+from cervai.data.splits import Shares, Split, extended_split, make_split, read_split, unmet_shares
 from cervai.data.table import SampleTable
 from cervai.errors import InputError
 from cervai.files import write_csv
@@ -89,3 +89,26 @@ def test_new_rows_join_a_split_without_touching_its_test_rows(seed, tmp_path):
     tested = old["group"][old["role"] == "test"]
     left_out = rows.drop(new.index)
     assert left_out.equals(rows.drop(old.index)[lambda rest: rest["group"].isin(tested)])
+
+
+@pytest.mark.parametrize(
+    ("asked", "folds", "said"),
+    [
+        (Shares(), 1, []),
+        (Shares(), 5, []),
+        (Shares(0.4, 0.12), 1, ["The test set has 50% of the samples"]),
+        (Shares(0.2, 0.34), 1, ["The validation set has 40% of the samples"]),
+        (Shares(), 2, ["The validation set has 10% of the samples"]),
+    ],
+)
+def test_a_share_that_comes_out_otherwise_is_named(asked, folds, said):
+    names = [f"{number:03}" for number in range(100)]
+    rows = pd.DataFrame({"image": names, "group": names, "picture": names, "label": "a"})
+    split = make_split(SampleTable("t", Path(), rows), folds, shares=asked)
+    assert [line.partition(",")[0] for line in unmet_shares(split, asked)] == said
+
+
+def test_the_shares_of_slides_do_not_count_their_fields():
+    rows = pd.DataFrame({"slide": [*"aaaaaabcd"], "role": ["test"] * 6 + ["val", "train", "train"]})
+    split = Split(SampleTable("t", Path(), rows, unit="slides"), pd.DataFrame({0: rows["role"]}))
+    assert split.share("test") == 0.25

@@ -194,3 +194,12 @@ def test_the_demo_runs_without_data(tmp_path, capsys):
 
 def test_generated_images_go_to_the_smallest_classes():
     assert top_up(np.array([10, 0, 4, 6]), 6).tolist() == [0, 0, 4, 2]
+
+
+def test_the_terminal_and_the_methods_give_the_shares_that_came_out(demo, tmp_path, capsys):
+    assert pipeline("baseline", demo, tmp_path, "--test_share", 0.4, "--classifier.epochs", 1) == 0
+    shares = table(tmp_path / "split.csv")["role"].value_counts(normalize=True)
+    assert shares["test"] > 0.45
+    assert f"The test set has {shares['test']:.0%} of the samples" in capsys.readouterr().out
+    stated = f"{shares['val']:.0%} validation and {shares['test']:.0%} test samples"
+    assert stated in (tmp_path / "metrics.json").read_text()
