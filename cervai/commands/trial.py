@@ -173,7 +173,9 @@ def _at_models_scale(table: SampleTable, model: Model) -> SampleTable:
         except InputError as error:
             raise InputError(f"{table.root}: {error}") from error
     elif ("x" in table.rows or table.unit == "slides") and (scale := _estimated(table, model)):
-        if scale != 1:
+        if scale == 1:
+            say("  By estimate, the images are at the model's magnification, so not rescaled.")
+        else:
             say(f"  By estimate, the images are brought to {scale:.3g} times their size.")
         return replace(table, scale=scale)
     if table.scale != 1:

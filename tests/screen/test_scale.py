@@ -84,9 +84,24 @@ def test_fields_that_state_no_scale_are_brought_to_the_models(model, tmp_path, s
     assert factors(model, images, tmp_path) == pytest.approx([1 / size] * 2, rel=0.25)
 
 
-def test_one_field_from_another_objective_gets_its_own_scale(model, tmp_path):
+def test_an_estimate_is_printed_though_it_changes_nothing(model, tmp_path, capsys):
+    factors(model, [drawn(20 + n)[0] for n in range(2)], tmp_path)
+    said = "a.png and 1 like it: at the model's magnification, so not rescaled, by an estimate"
+    assert said in capsys.readouterr().out
+
+
+def test_a_stated_scale_is_printed_once(model, tmp_path, capsys):
+    for name in "abc":
+        save(tmp_path / f"in/{name}.png", drawn(20, side=1)[0])
+    cervai.screen(model, tmp_path / "in", out=tmp_path / "out", settle=0, microns=0.8)
+    said = [line for line in capsys.readouterr().out.splitlines() if "1.6 times" in line]
+    assert said == ["a.png and 2 like it: brought to 1.6 times their size."]
+
+
+def test_one_field_from_another_objective_gets_its_own_scale(model, tmp_path, capsys):
     images = [*(drawn(20 + n)[0] for n in range(3)), rescaled(drawn(9, side=8)[0], 0.5)]
     assert factors(model, images, tmp_path) == pytest.approx([1, 1, 1, 2], rel=0.25)
+    assert "d.png: unlike its batch, brought to" in capsys.readouterr().out
 
 
 def test_enlarged_nuclei_are_not_shrunk_to_the_size_of_normal_ones(model, tmp_path):

@@ -74,7 +74,9 @@ def _screen(job: Job, task: Task) -> None:
         raise _ChangedError
     work.mkdir(parents=True, exist_ok=True)
     with open_scan(job.root / image.file, image.scene) as scan:
-        held = _stored(job, image, scan, task.scale.of(job, scan))
+        if (scale := task.scale.of(job, scan)) != task.scale:
+            say(f"{image.name}: unlike its batch, {scale.said('its')}.")
+        held = _stored(job, image, scan, scale)
         remove(work)
         if len(task.slide.images) == 1:  # While its pixels are at hand for the page.
             grade_slide(job, task.slide, [], held)
@@ -85,7 +87,7 @@ def _stored(job: Job, image: Image, scan: Scan, scale: Scale) -> Held:
     model, results = job.model, job.results
     key = key_of([__version__, image.stamp, scale.factor, job.tile])
     journal = results.work_path(image.name) / key if scan.is_slide else None
-    if scan.is_slide or (scale.factor != 1 and not scale.note):
+    if scan.is_slide:
         doing = "continuing" if journal and journal.exists() else "screening"
         say(f"{image.name}: {doing} at {scale.factor:.3g} times its size")
     for note in scan.notes:

@@ -54,6 +54,12 @@ class Scale:
             f"By an estimate from its pixels, it was brought to {self.factor:.3g} times its size."
         )
 
+    def said(self, whose: str) -> str:
+        estimate = ", by an estimate from the pixels" * bool(self.images)
+        if self.factor == 1:
+            return f"at the model's magnification, so not rescaled{estimate}"
+        return f"brought to {self.factor:.3g} times {whose} size{estimate}"
+
     def of(self, job: Job, scan: Scan) -> "Scale":
         """An estimate for a batch may not hold for one of its images."""
         if not self.images or self.microns:
@@ -78,7 +84,22 @@ def scales_of(job: Job, images: Sequence[Image]) -> dict[str, Scale | InputError
             scales[image.name] = error
     for optics, batch in batches.items():
         scales |= dict.fromkeys((image.name for image in batch), _estimate(job, optics, batch))
+    _say_each_once(images, scales)
     return scales
+
+
+def _say_each_once(images: Sequence[Image], scales: dict[str, Scale | InputError]) -> None:
+    """Every estimate, and any other rescaling of fields. A slide gives its own when it begins."""
+    alike: dict[str, list[tuple[str, Scale]]] = defaultdict(list)
+    for image in images:
+        scale = scales[image.name]
+        if isinstance(scale, Scale) and (scale.images or not (scale.factor == 1 or image.is_slide)):
+            alike[scale.said("their")].append((image.name, scale))
+    for said, [(name, scale), *others] in alike.items():
+        if others:
+            say(f"{name} and {len(others):,} like it: {said}.")
+        else:
+            say(f"{name}: {scale.said('its')}.")
 
 
 def _estimate(job: Job, optics: object, batch: list[Image]) -> Scale | InputError:
@@ -96,9 +117,6 @@ def _estimate(job: Job, optics: object, batch: list[Image]) -> Scale | InputErro
     except InputError as error:
         flags = ["--microns"] * (not microns) + ["--model-microns"] * (not job.optics.trained)
         return InputError(f"{error} Give the microns per pixel with {' and '.join(flags)}.")
-    if factor != 1:
-        which = batch[0].name + f" and {len(batch) - 1:,} like it" * (len(batch) > 1)
-        say(f"{which}: brought to {factor:.3g} times their size, by an estimate from the pixels.")
     if len(batch) >= SAMPLE and images >= SURE_FROM:
         job.claim_folder()
         write_json(kept, {"factor": factor})
