@@ -7,6 +7,7 @@ from typing import Any
 
 from cervai.console import say
 from cervai.reporting.wording import (
+    METRICS,
     SYNTHETIC,
     gain_lines,
     review_line,
@@ -26,6 +27,8 @@ FILES = (
     "model",
     "gan",
 )
+# The work that a model of slides could save, and what that would cost.
+SAVING = (METRICS["cleared_share"], METRICS["cleared_sensitivity"])
 
 
 def print_summary(metrics: Mapping[str, Any], folder: Path) -> None:
@@ -35,6 +38,7 @@ def print_summary(metrics: Mapping[str, Any], folder: Path) -> None:
     for warning in warnings(metrics):
         say(f"  {warning}")
     lines = score_lines(metrics, headline=True)
+    lines += [(name, score) for name, score in score_lines(metrics) if name in SAVING]
     width = max([29, *(len(name) for name, _ in lines)])
     for name, score in lines:
         say(f"  {name:<{width}} {score}")

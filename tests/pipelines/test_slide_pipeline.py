@@ -14,6 +14,7 @@ from cervai.inference.ruler import Ruler
 from cervai.inference.scale_estimates import BatchScale
 from cervai.inference.screening import screen_scan
 from cervai.pipelines.slides.learning import inner_parts
+from cervai.reporting.summary import print_summary
 from tests.helpers import TINY, pipeline, save, table
 
 
@@ -45,6 +46,14 @@ def test_a_run_tests_each_slide_once_and_embeds_it_once(run):
     page = (run.path / "report.html").read_text()
     for words in ("colour of the empty glass", "Missed slides", "Sensitivity at HSIL+"):
         assert words in page
+
+
+def test_the_terminal_gives_the_share_that_could_be_saved_with_its_cost(run, capsys):
+    print_summary(run.metrics, run.path)
+    rows, said = run.predictions, " ".join(capsys.readouterr().out.split())
+    cleared = ~rows["flagged"] & (rows["review"].fillna("") == "")
+    assert said.count(f"Neither flagged nor in doubt {cleared.mean():.3f}") == 1
+    assert "Sensitivity of flagging or doubt" in said
 
 
 def test_the_saved_and_the_exported_model_give_the_scored_grade(run, slides, tmp_path):
