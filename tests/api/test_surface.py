@@ -25,6 +25,14 @@ def test_help_lists_every_setting(capsys):
     assert all(field.description for field in KEYS.values())
 
 
+def test_help_gives_the_defaults_that_a_pipeline_changes(capsys):
+    with pytest.raises(SystemExit):
+        main(["pipeline", "--help"])
+    said = " ".join(capsys.readouterr().out.split())
+    assert "validation set. (0.95; screening: 0.98)" in said
+    assert "split and the training. (0)" in said
+
+
 @pytest.mark.parametrize(
     "name", ["pipeline", "predict", "screen", "cut", "evaluate", "export", "compare", "audit"]
 )
