@@ -1,6 +1,7 @@
 """`cervai audit`: a dataset's findings, as JSON and as a page."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -27,9 +28,21 @@ from cervai.pipelines import KINDS
 from cervai.reporting.audit_findings import headline, ranked_findings
 from cervai.reporting.audit_page import write_audit_page
 
-READERS: dict[str, Callable[[Path, DataOptions], SampleTable]] = {
-    "slides": read_slides,
-    "outlines": read_outlines,
+
+@dataclass(frozen=True)
+class Reading:
+    """How a pipeline takes a dataset. `photographs` have lesions for masks, and no glass."""
+
+    read: Callable[[Path, DataOptions], SampleTable] = read_table
+    photographs: bool = False
+    two_classes_are_verdicts: bool = False  # Such as low and high.
+
+
+READINGS = {
+    None: Reading(read_as_it_is, two_classes_are_verdicts=True),
+    "cervigram": Reading(photographs=True, two_classes_are_verdicts=True),
+    "outlines": Reading(read_outlines),
+    "slides": Reading(read_slides),
 }
 
 
@@ -55,13 +68,13 @@ def audit(
     if pipeline is not None:
         require_one_of("pipeline", pipeline, KINDS)
     with quietly(quiet):
-        read = READERS.get(pipeline, read_table) if pipeline else read_as_it_is
-        table = read(Path(data), options)
-        if pipeline in (None, "cervigram"):
+        reading = READINGS.get(pipeline, Reading())
+        table = reading.read(Path(data), options)
+        if reading.two_classes_are_verdicts:
             table = with_verdict(table)
         with staged(Path(out), Path(data)) as work:
-            table, report = _examined(table, options, lesions=pipeline == "cervigram")
-            stain = stain_of(table, on_glass=pipeline != "cervigram")
+            table, report = _examined(table, options, lesions=reading.photographs)
+            stain = stain_of(table, on_glass=not reading.photographs)
             report["stain"] = stain_report(stain, table.abnormal)
             findings = ranked_findings(report, given_split="role" in table.rows)
             write_json(work / "audit.json", report)

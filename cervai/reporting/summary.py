@@ -7,7 +7,6 @@ from typing import Any
 
 from cervai.console import say
 from cervai.reporting.wording import (
-    METRICS,
     SYNTHETIC,
     gain_lines,
     review_line,
@@ -27,8 +26,6 @@ FILES = (
     "model",
     "gan",
 )
-# The work that a model of slides could save, and what that would cost.
-SAVING = (METRICS["cleared_share"], METRICS["cleared_sensitivity"])
 
 
 def print_summary(metrics: Mapping[str, Any], folder: Path) -> None:
@@ -38,7 +35,6 @@ def print_summary(metrics: Mapping[str, Any], folder: Path) -> None:
     for warning in warnings(metrics):
         say(f"  {warning}")
     lines = score_lines(metrics, headline=True)
-    lines += [(name, score) for name, score in score_lines(metrics) if name in SAVING]
     width = max([29, *(len(name) for name, _ in lines)])
     for name, score in lines:
         say(f"  {name:<{width}} {score}")

@@ -114,7 +114,7 @@ DETAILS = (
     *("finding_precision", "finding_recall", "abnormal_found", "chain_specificity"),
     *("chain_precision", "hcdi", "ccdi", "case_sensitivity", "case_specificity"),
     *("lesion_sensitivity", "lesion_specificity", "lesion_accuracy"),
-    *("referred_lsil", "referred_hsil", "cleared_share", "cleared_sensitivity"),
+    *("referred_lsil", "referred_hsil"),
 )
 # The entries of a run's metrics that describe a further dataset.
 _OTHER_DATA = (

@@ -153,8 +153,9 @@ def load_runs(paths: Sequence[Path], skip_unfinished: bool) -> tuple[list[Result
 def reference_among(results: Sequence[Result], given: str | None) -> Result:
     """By its name or its folder. Otherwise a baseline, or the first."""
     if given is None:
-        named = [run for run in results if run.name == BASELINE]
-        return [*named, *(r for r in results if r.metrics["variant"] == BASELINE), *results][0]
+        by_variant = {run.metrics["variant"]: run for run in reversed(results)}
+        by_name = {run.name: run for run in results}
+        return (by_variant | by_name).get(BASELINE, results[0])
     folder = Path(given).expanduser().resolve()
     found = [run for run in results if run.name == given]
     if found := found or [run for run in results if run.folder.path == folder]:
