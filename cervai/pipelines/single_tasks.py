@@ -16,6 +16,8 @@ from cervai.pipelines.base import Pipeline, Tables
 from cervai.pipelines.scoring import counts_of, mask_rows
 from cervai.reporting.examples import Examples
 
+NO_CLASSES: dict[str, list[str]] = {"classes": [], "abnormal": []}
+
 
 class MaskScoring(Pipeline):
     def reads_masks(self, table: SampleTable) -> bool:
@@ -30,7 +32,7 @@ class MaskScoring(Pipeline):
 
     def summarise(self, tables: Tables, table: SampleTable) -> dict[str, Any]:
         rows = tables["segmentation.csv"]
-        return counts_of(rows) | {"segmentation": score_masks(rows)}
+        return counts_of(rows) | NO_CLASSES | {"segmentation": score_masks(rows)}
 
 
 class FinderScoring(Pipeline):
@@ -54,4 +56,4 @@ class FinderScoring(Pipeline):
     def summarise(self, tables: Tables, table: SampleTable) -> dict[str, Any]:
         rows = tables["finding.csv"]
         scores = {"screening": score_finding(rows), SPARSE: is_sparse(rows)}
-        return counts_of(rows.dropna(subset="label")) | scores
+        return counts_of(rows.dropna(subset="label")) | NO_CLASSES | scores

@@ -189,15 +189,16 @@ class Tempered(torch.nn.Module):
 
 
 def test_other_starting_weights_are_another_run(mine, demo, refused):
-    def with_weights():
+    def with_weights(seed):
+        torch.manual_seed(seed)
         torch.save(timm.create_model("test_vit").state_dict(), "start.pt")
         trunk = {"backbones": "test_vit", "weights": "start.pt", "pretrained": True}
         cut = {"depth": 3, "tuned_blocks": 2, "pooling": "mean"}  # As the default recipe does.
         flags = (f"--classifier.{key}={value}" for key, value in (trunk | cut).items())
         return pipeline("baseline", demo, "run", *flags)
 
-    assert with_weights() == 0
-    refused(with_weights(), "starting weights")
+    assert with_weights(0) == 0
+    refused(with_weights(1), "starting weights")
 
 
 def test_a_task_that_adds_to_its_network_is_not_saved_as_that_network(mine, demo):
