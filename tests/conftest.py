@@ -1,4 +1,5 @@
 import os
+from unittest import mock
 
 import pytest
 
@@ -8,7 +9,21 @@ os.environ["OMP_NUM_THREADS"] = "1"  # The suite runs a process on each core.
 import numpy as np
 
 from cervai.data.demo import GLASS, draw_field, write_demo, write_demo_fields
+from cervai.reporting import saving
 from tests.helpers import LONGER, pipeline
+
+SAVE = saving._save
+
+
+@pytest.fixture(autouse=True)
+def svg_only(request, monkeypatch):
+    """PDF and PNG take longer than a tiny run trains, so only the tests of them pay for them."""
+
+    def save(folder, name, synthetic, draw, formats):
+        SAVE(folder, name, synthetic, draw, {"svg"}.intersection(formats))
+
+    if request.path.parent.name not in ("reporting", "project"):
+        monkeypatch.setattr(saving, "_save", save)
 
 
 @pytest.fixture(scope="session")
@@ -17,7 +32,13 @@ def shared(tmp_path_factory):
     from cervai.store import Store
 
     base = tmp_path_factory.getbasetemp()
-    return Store((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "shared")
+
+    class WithAllFigures(Store):
+        def obtain(self, *arguments):
+            with mock.patch.object(saving, "_save", SAVE):
+                return super().obtain(*arguments)
+
+    return WithAllFigures((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "shared")
 
 
 @pytest.fixture(scope="session")
