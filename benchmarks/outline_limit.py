@@ -25,7 +25,7 @@ def dice(one: np.ndarray, other: np.ndarray) -> float:
 
 def agreements(runs: list[cervai.Run], table: SampleTable) -> Iterator[dict[str, object]]:
     """For each test cell, by the models of its own fold."""
-    splits = [pd.read_csv(run.path / "split.csv") for run in runs]
+    splits = [run.table("split") for run in runs]
     if not splits[0].equals(splits[1]):
         raise SystemExit("The two runs need the same split.")
     tested = splits[0][splits[0]["role"] == "test"]

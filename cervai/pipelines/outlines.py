@@ -33,7 +33,7 @@ from cervai.pipelines.fields import FieldsPipeline
 from cervai.pipelines.idle import Idle
 from cervai.pipelines.magnification import drawn_scale, stated_scale
 from cervai.pipelines.run_data import Cohort, RunData
-from cervai.pipelines.scoring import counts_of
+from cervai.pipelines.scoring import NO_CLASSES, counts_of
 from cervai.pipelines.seen import Seen
 from cervai.pipelines.stages import Stages, TrainVal
 from cervai.reporting.examples import Examples
@@ -203,7 +203,7 @@ class OutlinesPipeline(FieldsPipeline):
             "screening": score_finding(tables["finding.csv"]),
             SPARSE: is_sparse(tables["finding.csv"]),
         }
-        return counts_of(rows) | scores | {"classes": [], "abnormal": []}
+        return counts_of(rows) | scores | NO_CLASSES
 
 
 def _split(table: SampleTable, split_of: Callable[[SampleTable], Split]) -> Split:

@@ -13,6 +13,8 @@ from cervai.evaluation.segmentation import score_mask
 from cervai.inference.masking import Masker, in_batches
 from cervai.inference.model import Model, Prediction
 
+NO_CLASSES: dict[str, list[str]] = {"classes": [], "abnormal": []}  # Of a model that grades none.
+
 
 def prediction_rows(
     model: Model, table: SampleTable, results: Iterable[Prediction]

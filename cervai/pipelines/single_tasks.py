@@ -13,10 +13,8 @@ from cervai.imaging.slides import open_scan
 from cervai.inference.finding import LearnedFinder, find_all
 from cervai.inference.model import Model
 from cervai.pipelines.base import Pipeline, Tables
-from cervai.pipelines.scoring import counts_of, mask_rows
+from cervai.pipelines.scoring import NO_CLASSES, counts_of, mask_rows
 from cervai.reporting.examples import Examples
-
-NO_CLASSES: dict[str, list[str]] = {"classes": [], "abnormal": []}
 
 
 class MaskScoring(Pipeline):
