@@ -11,6 +11,7 @@ segmenter:
   weight_decay: 0.05
   epochs: 40
   step_budget: 1500
+  turns: 4
 
 classifier:
   size: 140

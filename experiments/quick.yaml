@@ -31,7 +31,7 @@ segmenter:
   epochs: 16
   step_budget: 960
   patience: null
-  turns: 4
+  turns: 2
 
 finder:
   method: null

@@ -4,6 +4,7 @@ segmenter:
   learning_rate: 2.0e-3
   epochs: 20
   step_budget: 1200
+  turns: 4
 classifier:
   backbones: [cervixnet]
   size: 192

@@ -9,6 +9,7 @@ segmenter:
   learning_rate: 2.0e-3
   epochs: 50
   step_budget: 1500
+  turns: 4
 
 # Each dataset is drawn equally often, so the first needs more steps to keep its share.
 with_several_datasets:
