@@ -8,6 +8,7 @@ import numpy as np
 from scipy import ndimage
 
 View = Literal["image", "overlay", "roi", "faded_roi"]
+ROI_VIEWS: dict[str, View] = {"blank": "roi", "faded": "faded_roi"}  # By their backgrounds.
 
 REGION_COLOURS = np.array([[0, 0, 0], [0, 255, 0], [255, 255, 0]], np.uint8)
 # For people: blue and yellow stay apart for the colour-blind, and the nucleus lies inside.

@@ -9,7 +9,7 @@ from cervai.data.table import SampleTable
 from cervai.errors import InputError
 from cervai.evaluation.segmentation import score_masks
 from cervai.imaging.morphometry import OF_THE_CROP, OF_THE_MASK
-from cervai.imaging.views import View
+from cervai.imaging.views import ROI_VIEWS, View
 from cervai.inference.model import Model
 from cervai.models.registry import preprocessing_of
 from cervai.pipelines.base import Pipeline, Tables
@@ -36,8 +36,8 @@ class CellsPipeline(Pipeline):
 
     @property
     def view(self) -> View:
-        if self.variant.view == "roi" and self.settings.classifier.background == "faded":
-            return "faded_roi"
+        if self.variant.view == "roi":
+            return ROI_VIEWS[self.settings.classifier.background]
         return self.variant.view
 
     def reads_masks(self, table: SampleTable) -> bool:

@@ -15,6 +15,7 @@ from cervai.reporting import verdicts, wording
 from cervai.reporting.latex import latex_table
 from cervai.reporting.rendering import write_page
 from cervai.reporting.saving import save_figure
+from cervai.reporting.score_tables import INTERVALS
 from cervai.reporting.short_names import short_names
 from cervai.reporting.tables import write_for_papers
 
@@ -54,8 +55,10 @@ def readable_ranking(ranking: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def _warning(metrics: Mapping[str, Any]) -> str:
-    return f" {wording.SYNTHETIC}" * metrics["synthetic"]
+def _with_cautions(note: str, runs: Sequence[ShownRun]) -> str:
+    """A table for a paper travels without the page and its warnings."""
+    cautions = (line for run in runs for line in wording.cautions(run.metrics))
+    return " ".join([note, *dict.fromkeys(cautions)])
 
 
 def _dataset(metrics: Mapping[str, Any]) -> str:
@@ -119,10 +122,9 @@ def write_comparison_page(
         seeds=SEEDS if metrics.get("repeats", 1) > 1 else ONE_SEED,
     )
     table = _scores_table(runs, labels, list(differences["metric"]))
-    caption = f"With 95% intervals from resampling groups.{_warning(metrics)}"
-    _write_scores(folder / "scores", table, caption)
+    _write_scores(folder / "scores", table, _with_cautions(INTERVALS, runs))
     readable = verdicts.readable(rows.assign(run=rows["run"].map(labels)))
-    write_for_papers(folder / "differences", readable, note + _warning(metrics))
+    write_for_papers(folder / "differences", readable, _with_cautions(note, runs))
     drawings = {"differences": partial(figures.forest, rows, labels, reference)}
     if scores and 0 < scores[reference].sick.mean() < 1:
         curves = {labels[run.name]: scores[run.name] for run in runs}
@@ -160,7 +162,7 @@ def write_ranking_page(
     metrics, drawn = runs[0].metrics, runs[:MOST_RANKS_DRAWN]
     readable, labels = readable_ranking(ranking), short_names(list(ranking["run"]))
     brief = readable.assign(run=readable["run"].map(labels))
-    write_for_papers(folder / "ranking", brief, RANKING_NOTE + _warning(metrics))
+    write_for_papers(folder / "ranking", brief, _with_cautions(RANKING_NOTE, runs))
     scores = {labels[run.name]: _of_each_model(run, by) for run in drawn}
     draw = partial(figures.ranking, scores, by)
     write_page(

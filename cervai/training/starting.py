@@ -12,6 +12,7 @@ from torch import nn
 from cervai.config.settings import ClassifierSettings, Settings
 from cervai.data.labels import meaning
 from cervai.errors import InputError
+from cervai.imaging.views import ROI_VIEWS
 from cervai.inference.finding import LearnedFinder
 from cervai.inference.masking import Masker
 from cervai.inference.model import Model
@@ -29,7 +30,6 @@ SETTLED = {
     "segmenter": ("network", "architecture", "encoder", "depth", "width", "size", "pretrained"),
     "finder": ("network", "encoder", "width", "pretrained"),
 }
-BACKGROUNDS = {"roi": "blank", "faded_roi": "faded"}  # Of each view that has one.
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Start:
             if "finder.zoom" not in asked:
                 zoomed = settings.finder.model_copy(update={"zoom": min(finder.zoom, 2)})
                 settings = settings.model_copy(update={"finder": zoomed})
-        background = BACKGROUNDS.get(self.model.info.view)
+        background = {view: name for name, view in ROI_VIEWS.items()}.get(self.model.info.view)
         if background and "classifier.background" not in asked:
             framed = settings.classifier.model_copy(update={"background": background})
             settings = settings.model_copy(update={"classifier": framed})

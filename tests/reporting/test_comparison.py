@@ -211,3 +211,12 @@ def test_long_names_keep_what_tells_them_apart():
     alike = short_names(["x" * 40 + middle + "x" * 40 for middle in "ab"]).values()
     assert len(set(alike)) == 2
     assert max(map(len, alike)) < 35
+
+
+def test_tables_for_a_paper_carry_any_runs_warning_once(stored, tmp_path):
+    runs = [stored("a"), stored("b"), stored("c")]
+    for run in runs[1:]:
+        change(run / "metrics.json", grouping="not grouped")
+    cervai.compare(runs, out=tmp_path / "out", settings=OFF)
+    for name in ("scores.md", "scores.tex", "differences.md", "differences.tex"):
+        assert (tmp_path / "out" / name).read_text().count("are not grouped") == 1
