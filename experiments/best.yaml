@@ -1,4 +1,4 @@
-# The most accurate recipe for single cells. docs/results.md shows what each part gains.
+# The most accurate recipe for single cells.
 gan:
   size: 96
   epochs: 60
@@ -23,6 +23,7 @@ classifier:
   epochs: 20
   step_budget: 640
   turns: 4
+  close_up: true
   crop_size: true
 
 # A whole trunk, briefly tuned, keeps more of what holds in a laboratory that it has never seen.
@@ -33,3 +34,4 @@ with_several_datasets:
     tuned_blocks: 6
     step_budget: 200
     balanced: true
+    close_up: false  # Their magnifications differ.

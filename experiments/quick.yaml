@@ -79,6 +79,7 @@ classifier:
   patience: null
   turns: 1
   background: faded
+  close_up: false
   measurements: true
   crop_size: false
 

@@ -35,13 +35,17 @@ CARD = "README.md"
 def save_exported(model: Model, folder: Path, examples: Sequence[np.ndarray] | None) -> None:
     """With `examples`, whose range it is calibrated on, in int8."""
     folder.mkdir(parents=True, exist_ok=True)
-    views = examples and [result.view for result in model.run(examples)]
+    results = list(model.run(examples or ()))
+    views = [result.view for result in results]
     for name, (network, size) in model_folder.networks(model).items():
         path = folder / f"{name}.onnx"
         write_onnx(network, size, path)
         # The finder stays in float32, since only the grading's loss is measured.
         if examples and name == "segmenter":
             quantise(path, network_input(examples, size))
+        elif examples and model.close_up and name.startswith(model_folder.CLOSE_UP):
+            cells = zip(examples, (result.mask for result in results), strict=True)
+            quantise(path, classifier_input(model.close_up.views(cells), network))
         elif views and name != "finder":
             quantise(path, classifier_input(views, network))
     model_folder.describe(model, folder, "onnx-int8" if examples else "onnx")

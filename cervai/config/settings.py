@@ -181,6 +181,8 @@ class ClassifierSettings(Supervised):
     """Use test-time augmentation only on images whose p_abnormal is at least this."""
     background: Literal["blank", "faded"] = "blank"
     """What the roi variants show around the cell: black, or a background that fades to black."""
+    close_up: bool = False
+    """Also train each network on a square of a fixed size around the nucleus, and average."""
     measurements: bool
     """Combine the network with measurements of the predicted cell and nucleus."""
     crop_size: bool

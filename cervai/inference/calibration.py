@@ -50,7 +50,7 @@ class Scaling(BaseModel, frozen=True, allow_inf_nan=False):
     ) -> "Scaling":
         if head:
             opinion = head.probabilities(val.measurements)
-            share = fitting.fit_share(val.probabilities, opinion, labels)
+            share = fitting.fit_share(val.opinion, opinion, labels)
             head = head.model_copy(update={"share": share})
         temperature = fitting.fit_temperature(cls(measurer=head).probabilities(val), labels)
         scaled = cls(measurer=head, temperature=temperature)
@@ -75,7 +75,7 @@ class Scaling(BaseModel, frozen=True, allow_inf_nan=False):
 
     def steps(self, evidence: Evidence) -> list[np.ndarray]:
         """The probabilities before the corrections, and after each."""
-        blended = evidence.probabilities
+        blended = evidence.opinion
         if self.head:
             opinion = self.head.probabilities(evidence.measurements)
             blended = fitting.blend(blended, opinion, self.head.share)
@@ -142,7 +142,7 @@ class Calibration:
         *earlier, probabilities = steps = self.scaling.steps(evidence)
         decision = decide(probabilities, self.abnormal)
         normal = ~self.abnormal[decision]
-        # At another magnification the measurements mislead, and can talk the network down.
+        # At another magnification, measurements and close-ups can talk the network down.
         disputed = self._called(evidence.probabilities) & ~self._called(steps[0]) & normal
         overturned = np.zeros(len(normal), bool)
         for correction, before in zip(self.scaling.corrections, earlier, strict=True):

@@ -1,12 +1,26 @@
 """The classifiers' joint opinion of some views: over quarter turns, then over the networks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import softmax
 
+from cervai.imaging.views import around_nucleus
 from cervai.inference.model_info import ModelInfo
 from cervai.inference.network import Network, classifier_input, finite
+
+
+@dataclass(frozen=True)
+class CloseUp:
+    """Further classifiers, which see `side` pixels around the nucleus, whatever the cell's size."""
+
+    classifiers: Sequence[Any]
+    side: int
+
+    def views(self, cells: Iterable[tuple[np.ndarray, Any]]) -> list[np.ndarray]:
+        return [around_nucleus(image, mask, self.side) for image, mask in cells]
 
 
 def classify(

@@ -7,13 +7,19 @@ import numpy as np
 
 
 class Evidence(NamedTuple):
-    """A row for each image. `probabilities` are the networks' own, before calibration."""
+    """A row for each image. `probabilities` are those of the whole image, before calibration."""
 
     probabilities: np.ndarray
     features: np.ndarray
     measurements: np.ndarray
     appearance: np.ndarray
     empty: np.ndarray  # The image is flat, or the segmenter finds no cell in it.
+    close_up: np.ndarray  # The close-up's probabilities. Without one, they are NaN.
+
+    @property
+    def opinion(self) -> np.ndarray:
+        """Of all the networks."""
+        return np.nanmean([self.probabilities, self.close_up], axis=0)
 
     def take(self, rows: np.ndarray) -> "Evidence":
         return Evidence(*(values[rows] for values in self))

@@ -18,6 +18,7 @@ from cervai.files import read_json, write_json
 from cervai.fingerprint import sha256_of
 from cervai.inference.abstention import Abstention
 from cervai.inference.calibration import Calibration, Scaling
+from cervai.inference.ensemble import CloseUp
 from cervai.inference.finding import Finder, LearnedFinder, ThresholdFinder
 from cervai.inference.lesions import LesionModel
 from cervai.inference.masking import Masker
@@ -36,6 +37,7 @@ DESCRIPTION = "model.json"
 FINDER_SAMPLE = 256  # The finder takes any size.
 ABSTENTION = "reviewer.safetensors"
 ARCHITECTURE = "architecture.pt"
+CLOSE_UP = "close-up"
 
 
 def networks(model: Model) -> dict[str, tuple[Any, int]]:
@@ -43,6 +45,8 @@ def networks(model: Model) -> dict[str, tuple[Any, int]]:
     found: dict[str, tuple[Any, int]] = {
         f"classifier-{i}": (net, net.spec["size"]) for i, net in enumerate(model.classifiers)
     }
+    for index, net in enumerate(model.close_up.classifiers if model.close_up else ()):
+        found[f"{CLOSE_UP}-{index}"] = net, net.spec["size"]
     if masker := model.segmenter:
         found["segmenter"] = masker.network, masker.size
     if isinstance(model.finder, LearnedFinder):
@@ -77,6 +81,8 @@ def _checksum_of(description: dict[str, Any]) -> str:
 def _files(saved: dict[str, Any], present: Container[str]) -> list[str]:
     """All that the description needs beside it. A large export has a further file `present`."""
     specs = {f"classifier-{index}": spec for index, spec in enumerate(saved["classifiers"])}
+    if saved.get("close_up"):
+        specs |= {f"{CLOSE_UP}-{index}": spec for index, spec in enumerate(saved["classifiers"])}
     if saved["segmenter"]:
         specs["segmenter"] = saved["segmenter"]["spec"]
     if saved["finder"] and saved["finder"]["method"] == "learned":
@@ -114,6 +120,7 @@ def describe(model: Model, folder: Path, runtime: Runtime) -> str:
         **calibration.scaling.model_dump(mode="json", by_alias=True),
         "network_alone": alone and alone.model_dump(mode="json", by_alias=True),
         "classifiers": [member.spec for member in model.classifiers],
+        "close_up": model.close_up and model.close_up.side,  # Its networks have the same specs.
         "segmenter": segmenter,
         "finder": finder,
         "reviews": abstention is not None,
@@ -218,6 +225,10 @@ def _assembled(saved: dict[str, Any], folder: Path, trust: Collection[str]) -> M
 
         return ExportedNetwork(spec, folder / f"{name}.onnx")
 
+    def classifiers(name: str) -> list[Any]:
+        specs = enumerate(saved["classifiers"])
+        return [network("classifier", spec, f"{name}-{index}") for index, spec in specs]
+
     masker = None
     if part := saved["segmenter"]:
         masker = Masker(
@@ -227,13 +238,13 @@ def _assembled(saved: dict[str, Any], folder: Path, trust: Collection[str]) -> M
     if (part := saved["finder"]) and part.pop("method") == "learned":
         finder = LearnedFinder(network("finder", part.pop("network"), "finder"), **part)
     info = ModelInfo.model_validate(saved)
-    members = [
-        network("classifier", s, f"classifier-{i}") for i, s in enumerate(saved["classifiers"])
-    ]
+    members = classifiers("classifier")
     calibration = _calibration(saved, folder, info)
     if info.lesions:
         return LesionModel(info, members, calibration, lesion_masker=masker, folder=folder)
     parts: Any = {"finder": finder, "folder": folder}
+    if side := saved.get("close_up"):
+        parts["close_up"] = CloseUp(classifiers(CLOSE_UP), side)
     if part := saved.get("slide_grader"):
         encoder = network("classifier", part["encoder"], "encoder")
         parts["slide_grader"] = load_grader(part, folder, encoder)

@@ -23,7 +23,7 @@ from cervai.imaging.morphometry import MEASUREMENTS, as_columns, measure
 from cervai.imaging.views import render
 from cervai.inference.abstention import SHIFTED, UNLIKE
 from cervai.inference.calibration import Calibration
-from cervai.inference.ensemble import classify
+from cervai.inference.ensemble import CloseUp, classify
 from cervai.inference.evidence import Evidence
 from cervai.inference.finding import Finder
 from cervai.inference.masking import Masker, in_batches
@@ -67,6 +67,7 @@ class Model:
     """The folder that it was loaded from."""
     outliner: Outliner | None = None
     slide_grader: SlideGrader | None = None
+    close_up: CloseUp | None = None
     outline_all: bool = False  # On a slide too, where plainly normal cells are passed over.
 
     def __repr__(self) -> str:
@@ -198,11 +199,15 @@ class Model:
         """With each image's view."""
         views = [render(self.info.view, image, mask) for image, mask in cells]
         empty = [is_flat(image) or (mask is not None and not mask.any()) for image, mask in cells]
+        closer = np.full((len(cells), len(self.classes)), np.nan)
+        if self.close_up:
+            closer, _ = classify(self.close_up.classifiers, self.close_up.views(cells), self.info)
         evidence = Evidence(
             *classify(self.classifiers, views, self.info),
             measurements=np.stack([measure(image, mask) for image, mask in cells]),
             appearance=np.stack([appearance(image) for image, _ in cells]),
             empty=np.array(empty),
+            close_up=closer,
         )
         return evidence, views
 

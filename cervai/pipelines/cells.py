@@ -14,6 +14,7 @@ from cervai.inference.model import Model
 from cervai.models.registry import preprocessing_of
 from cervai.pipelines.base import Pipeline, Tables
 from cervai.pipelines.calibrating import calibrated
+from cervai.pipelines.close_ups import train_close_up
 from cervai.pipelines.further_data import lender, saved_segmenter
 from cervai.pipelines.idle import Idle
 from cervai.pipelines.run_data import RunData
@@ -27,6 +28,11 @@ from cervai.reporting.examples import Examples
 def _crops_follow_cells(rows: TrainVal) -> bool:
     """The size of any other image would only tell the camera or the dataset."""
     return rows.train.unit not in ("fields", "photographs") and not (rows.train.crop or rows.others)
+
+
+def _outlines_nuclei(data: RunData) -> bool:
+    legend = (data.lent_table or data.cohort.table).legend
+    return (data.saved.masker.regions if data.saved else len(legend or ())) > 1
 
 
 class CellsPipeline(Pipeline):
@@ -88,6 +94,7 @@ class CellsPipeline(Pipeline):
         )
         if self.variant.segments:
             used += ["classifier.measurements", "segmenter.data", "segmenter.model"]
+            used += ["classifier.close_up"] * _outlines_nuclei(data)
             used += ["data.mask_values"] * (not data.saved)
             used += ["data.masks"] * self.reads_masks(data.cohort.table)
         used += ["classifier.background"] * (self.variant.view == "roi")
@@ -110,6 +117,8 @@ class CellsPipeline(Pipeline):
         model = replace(model, masker=segmentation.masker if segmentation else None)
 
         classifier = self.settings.classifier
+        if segmentation and classifier.close_up and _outlines_nuclei(data):
+            model = replace(model, close_up=train_close_up(stages, rows, segmentation))
         blended = list(OF_THE_MASK) if segmentation and classifier.measurements else []
         blended += OF_THE_CROP if classifier.crop_size and _crops_follow_cells(rows) else ()
         model = calibrated(model, rows, self.settings.sensitivity, blended, segmentation)

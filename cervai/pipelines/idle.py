@@ -38,6 +38,8 @@ def idle_settings(settings: Settings, data: RunData, sections: Collection[str]) 
     idle["classifier.background"] = "this pipeline shows no region of interest"
     if settings.classifier.measurements:
         idle["classifier.measurements"] = "this pipeline has no masks to measure"
+    if settings.classifier.close_up:
+        idle["classifier.close_up"] = "this pipeline outlines no nuclei in cropped cells"
     if settings.classifier.crop_size:
         idle["classifier.crop_size"] = "these images' size says nothing about their cell"
     if settings.cuda_graphs:

@@ -202,6 +202,7 @@ def fitted_values(model: Model) -> dict[str, Any]:
         "networks": [phrase_of(member.spec) for member in model.classifiers],
         "inputs": next((preprocessing_of(m.spec).phrase(view) for m in model.classifiers), None),
         "transformer_blocks": max((member.blocks for member in model.classifiers), default=0),
+        "close_up": model.close_up and model.close_up.side,
         "share": scaling.head and scaling.head.share,
         "measurements": scaling.head.columns if scaling.head else [],
         **scaling.model_dump(exclude={"head", "corrections"}),

@@ -49,7 +49,7 @@ from cervai.training.starting import Start
 
 USING_FINDER = ("faint", "estimates_scale")  # They change nothing that it learns.
 # They say what it is shown, which its data's key holds, and how its answers are used.
-AROUND_CLASSIFIER = ("background", "turns", "turn_from", "measurements", "crop_size")
+AROUND_CLASSIFIER = ("background", "turns", "turn_from", "measurements", "crop_size", "close_up")
 RECORD = "stage.json"
 WEIGHTS = "network.safetensors"
 Report = Callable[[History], None]
@@ -260,7 +260,11 @@ class Stages:
         return load_weights(start or finder_network(_untrained(settings)), weights)
 
     def classify(
-        self, rows: TrainVal, renderer: Renderer | None = None, generated: Sequence[ArrayCache] = ()
+        self,
+        rows: TrainVal,
+        renderer: Renderer | None = None,
+        generated: Sequence[ArrayCache] = (),
+        title: str = "Classifier",
     ) -> list[nn.Module]:
         networks, abnormal = [], rows.train.abnormal or ()
         for place, settings in enumerate(self.members):
@@ -276,7 +280,7 @@ class Stages:
             view = _preprocessed(network.spec, renderer)
             weights = self._supervised(
                 "classify",
-                "Classifier" if len(self.members) == 1 else f"Classifier {backbones[0]}",
+                title if len(self.members) == 1 else f"{title} {backbones[0]}",
                 partial(classification_task, settings, rows.classes, backbones, abnormal, start),
                 settings,
                 recipe | {"weights": weights_digest(settings), "abnormal": abnormal},

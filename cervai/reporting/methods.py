@@ -67,6 +67,8 @@ def methods_paragraph(
         sentences.append(_segmenter(settings.segmenter, stages["segment"]))
     if stages["classify"]:
         sentences.append(_classifier(members, stages["classify"], metrics["models"][0]))
+    if metrics["models"][0].get("close_up"):
+        sentences.append(_close_up(metrics["models"]))
     if metrics["models"][0]["measurements"]:
         sentences.append(_blend(metrics["models"]))
     if callbacks := [each.class_path for each in settings.callbacks]:
@@ -174,6 +176,14 @@ def _segmenter(settings: SegmenterSettings, records: list[Values]) -> str:
         network = f"{settings.architecture}, width {settings.width}"
     training = _training(settings, str(settings.size), records)
     return f"The segmenter ({network}; {_loss(settings.loss)}) {training}."
+
+
+def _close_up(models: list[Values]) -> str:
+    return (
+        f"A second classifier was trained alike on squares of "
+        f"{_span([model['close_up'] for model in models])} original pixels around the predicted "
+        "nucleus, and the probabilities of the two were averaged."
+    )
 
 
 def _blend(models: list[Values]) -> str:

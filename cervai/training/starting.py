@@ -25,7 +25,7 @@ from cervai.training.build_networks import OWN_NETWORK
 SETTLED = {
     "classifier": (
         *("network", "backbones", "weights", "ensemble", "head", "neck", "timm_options"),
-        *("depth", "size", "pooling", "pretrained"),
+        *("depth", "size", "pooling", "pretrained", "close_up"),
     ),
     "segmenter": ("network", "architecture", "encoder", "depth", "width", "size", "pretrained"),
     "finder": ("network", "encoder", "width", "pretrained"),
@@ -78,6 +78,7 @@ class Start:
             ensemble = "mean" if self.model.info.averaged else "vote"
             names = [name for member in members for name in member.spec["backbones"]]
             found["classifier"] = members[0].spec | {"backbones": names, "ensemble": ensemble}
+            found["classifier"]["close_up"] = bool(self.model.close_up)
             if members[0].spec.get("head") == "concat":
                 found["classifier"] |= {"head": "linear", "ensemble": "concat"}
         sections = {name: _described(settings, name, spec) for name, spec in found.items()}

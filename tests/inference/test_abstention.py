@@ -23,8 +23,8 @@ def evidence(random, count):
     p = random.random(count)
     features = random.normal(size=(count, 8)) @ BASIS + 0.1 * random.normal(size=(count, 100))
     looks = random.normal(size=(count, 13))
-    blank = np.zeros(count, bool)
-    return Evidence(np.c_[1 - p, p], features, np.zeros((count, 17)), looks, blank)
+    blank, no_close_up = np.zeros(count, bool), np.full((count, 2), np.nan)
+    return Evidence(np.c_[1 - p, p], features, np.zeros((count, 17)), looks, blank, no_close_up)
 
 
 def fitted(random):
@@ -83,6 +83,16 @@ def test_measurements_never_talk_the_network_down_in_silence():
     assert overruled.sum() > 50
     assert set(np.array(answers.review)[overruled]) <= {DISPUTED, UNLIKE, CLOSE}
     assert DISPUTED not in np.array(answers.review)[~overruled]
+
+
+def test_a_close_up_shares_the_answer_but_never_talks_the_network_down_in_silence():
+    random = np.random.default_rng(0)
+    calibration = replace(fitted(random), scaling=Scaling())
+    rows = evidence(random, 200)._replace(close_up=np.tile([0.9, 0.1], (200, 1)))
+    answers = calibration.answers(rows)
+    assert np.allclose(answers.probabilities[:, 1], (rows.probabilities[:, 1] + 0.1) / 2)
+    overruled = (rows.probabilities[:, 1] >= 0.5) & (answers.decision == 0)
+    assert overruled.sum() > 50 and "" not in np.array(answers.review)[overruled]
 
 
 def test_the_answer_lies_on_the_likelier_side():

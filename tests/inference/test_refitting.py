@@ -22,7 +22,14 @@ def cells(classes, seed, bias=(0, 5, 0)):
     logits = np.diag([2, 2, 9])[classes] + bias + random.normal(size=(count, 3))
     measurements = random.normal(size=(count, len(MEASUREMENTS)))
     looks = random.normal(size=(count, 13))
-    return Evidence(softmax(logits, axis=1), features, measurements, looks, np.zeros(count, bool))
+    return Evidence(
+        softmax(logits, axis=1),
+        features,
+        measurements,
+        looks,
+        np.zeros(count, bool),
+        logits * np.nan,
+    )
 
 
 def adapted(present, binary=False, columns=()):

@@ -20,6 +20,7 @@ from cervai.inference.masking import in_batches
 from cervai.inference.model import Masked, Model, Prediction
 from cervai.inference.refitting import UNKNOWN, Lessons, refitted
 from cervai.pipelines.calibrating import FAMILIAR, calibrated, with_slide_rule
+from cervai.pipelines.close_ups import train_close_up
 from cervai.pipelines.rounds import split_file_of
 from cervai.pipelines.scoring import prediction_rows
 from cervai.pipelines.stages import Segmentation, Stages, TrainVal
@@ -56,11 +57,11 @@ def evidence_of(model: Model, table: SampleTable, advance: Advance = lambda _: N
 
 def _stored(table: SampleTable, temperature: float) -> Evidence:
     looks = [(measure(each, None), appearance(each), is_flat(each)) for each in table.images()]
-    return Evidence(
-        apply_temperature(np.stack(table.rows["opinion"].tolist()), 1 / temperature),
-        np.stack(table.rows["embedding"].tolist()).astype(np.float32),
-        *map(np.array, zip(*looks, strict=True)),
-    )
+    probabilities = apply_temperature(np.stack(table.rows["opinion"].tolist()), 1 / temperature)
+    features = np.stack(table.rows["embedding"].tolist()).astype(np.float32)
+    measurements, appearances, empty = map(np.array, zip(*looks, strict=True))
+    no_close_up = np.full_like(probabilities, np.nan)
+    return Evidence(probabilities, features, measurements, appearances, empty, no_close_up)
 
 
 def before_and_after(original: Model, adapted: Model, table: SampleTable) -> list[pd.DataFrame]:
@@ -158,11 +159,15 @@ def fine_tune(
     segmentation = Segmentation(model.masker, start.key, store) if model.masker else None
     renderer = segmentation.renderer(model.info.view) if segmentation else None
     classifiers = stages.classify(rows, renderer)
+    close_up = None
+    if segmentation and model.close_up:
+        close_up = train_close_up(stages, rows, segmentation)
     head, info = model.calibration.scaling.head, model.info
     untried = replace(
         model,
         info=info.model_copy(update={"identity": "", "validation": {}}),
         classifiers=classifiers,
+        close_up=close_up,
         calibration=Calibration(info.is_abnormal),
     )
     blended = head.columns if head else []
