@@ -35,6 +35,8 @@ def batch_of(arrays: list[np.ndarray], side: int) -> torch.Tensor:
 @torch.no_grad()
 def predict(run: Path, images: Path, out: Path) -> None:
     saved = json.loads((run / "model/model.json").read_text())
+    if saved.get("close_up") or len(saved["classifiers"]) > 1:
+        sys.exit("The plain script runs one classifier, and this model has more.")
     masks, spec = saved["segmenter"], saved["classifiers"][0]
     segmenter = network("segmenter", masks["spec"], run / "model/segmenter.safetensors")
     classifier = network("classifier", spec, run / "model/classifier-0.safetensors")

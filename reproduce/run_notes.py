@@ -40,6 +40,7 @@ def _sizes(stages: list[dict[str, Any]], settings: Settings) -> str:
     ]
     if {"segment", "classify"} <= first.keys() and settings.classifier.measurements:
         parts.append("blended with the masks' measurements")
+    parts += ["with a close-up"] * any(record["title"].startswith("Close-up") for record in stages)
     parts += [f"{settings.folds} folds"] * (settings.folds > 1)
     parts += [f"{settings.repeats} seeds"] * (settings.repeats > 1)
     return "; ".join(parts)

@@ -35,7 +35,7 @@ CARD = "README.md"
 def save_exported(model: Model, folder: Path, examples: Sequence[np.ndarray] | None) -> None:
     """With `examples`, whose range it is calibrated on, in int8."""
     folder.mkdir(parents=True, exist_ok=True)
-    results = list(model.run(examples or ()))
+    results = list(model.run(examples)) if examples else []
     views = [result.view for result in results]
     for name, (network, size) in model_folder.networks(model).items():
         path = folder / f"{name}.onnx"

@@ -43,12 +43,19 @@ def _faded(image: np.ndarray, inside: np.ndarray) -> np.ndarray:
     return (image * (1 - away**2)[..., None]).astype(np.uint8)
 
 
+def main_nucleus(mask: np.ndarray) -> np.ndarray:
+    """The row and column of each pixel of the largest, since a cell or a crop may hold several."""
+    nuclei, count = ndimage.label(mask == 2)
+    largest = np.bincount(nuclei.ravel())[1:].argmax() + 1 if count else -1
+    return np.argwhere(nuclei == largest)
+
+
 def around_nucleus(image: np.ndarray, mask: np.ndarray, side: int) -> np.ndarray:
     """A square of the image's own pixels, or its middle if no nucleus was found.
 
     The edge is repeated beyond the image, where a mirror would show a second nucleus.
     """
-    nucleus = np.argwhere(mask == 2)
+    nucleus = main_nucleus(mask)
     centre = nucleus.mean(axis=0) if len(nucleus) else np.divide(mask.shape, 2)
     rows, columns = (np.arange(side) + round(middle) - side // 2 for middle in centre)
     return image.take(rows, axis=0, mode="clip").take(columns, axis=1, mode="clip")

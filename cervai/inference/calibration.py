@@ -143,7 +143,8 @@ class Calibration:
         decision = decide(probabilities, self.abnormal)
         normal = ~self.abnormal[decision]
         # At another magnification, measurements and close-ups can talk the network down.
-        disputed = self._called(evidence.probabilities) & ~self._called(steps[0]) & normal
+        suspected = self._called(evidence.probabilities) | self._called(evidence.opinion)
+        disputed = suspected & ~self._called(steps[0]) & normal
         overturned = np.zeros(len(normal), bool)
         for correction, before in zip(self.scaling.corrections, earlier, strict=True):
             overturned |= normal & correction.beyond_labels(before)

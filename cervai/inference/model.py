@@ -174,7 +174,7 @@ class Model:
         """Without a blend that would take the side of a square around a point for the cell's."""
         if not self.calibration.scaling.reads_crop_size:
             return self
-        say("Squares around points do not show a cell's size, so the network answers alone.")
+        say("Squares around points do not show a cell's size, so no measurements are blended in.")
         return replace(self, calibration=self.calibration.without_blend())
 
     def evidence(self, cells: Iterable[Masked]) -> Evidence:

@@ -7,8 +7,9 @@ import numpy as np
 from cervai.data.loading.cache import Renderer
 from cervai.data.table import SampleTable
 from cervai.errors import InputError
-from cervai.imaging.views import around_nucleus
+from cervai.imaging.views import around_nucleus, main_nucleus
 from cervai.inference.ensemble import CloseUp
+from cervai.pipelines.magnification import stated_scale
 from cervai.pipelines.stages import Segmentation, Stages, TrainVal
 from cervai.training.starting import Start
 
@@ -18,7 +19,8 @@ NUCLEI_ACROSS = 2
 def train_close_up(stages: Stages, rows: TrainVal, segmentation: Segmentation) -> CloseUp:
     if stages.start and (saved := stages.start.model.close_up):
         start = Start(replace(stages.start.model, classifiers=saved.classifiers))
-        stages, side = replace(stages, start=start), saved.side
+        side = round(saved.side / (stated_scale(rows.train, start.model.info.microns) or 1))
+        stages = replace(stages, start=start)
     else:
         side = side_of(segmentation, rows.train)
     renderer = Renderer(
@@ -32,7 +34,7 @@ def train_close_up(stages: Stages, rows: TrainVal, segmentation: Segmentation) -
 
 
 def side_of(segmentation: Segmentation, table: SampleTable) -> int:
-    areas = np.array([(mask == 2).sum() for _, mask in segmentation.images_and_masks(table)])
+    areas = np.array([len(main_nucleus(mask)) for _, mask in segmentation.images_and_masks(table)])
     if not areas.any():
         raise InputError(
             "The segmenter finds no nucleus in any training image, so there is no close-up. "

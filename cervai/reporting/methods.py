@@ -180,7 +180,7 @@ def _segmenter(settings: SegmenterSettings, records: list[Values]) -> str:
 
 def _close_up(models: list[Values]) -> str:
     return (
-        f"A second classifier was trained alike on squares of "
+        "A second classifier was trained alike, on real images only, in squares of "
         f"{_span([model['close_up'] for model in models])} original pixels around the predicted "
         "nucleus, and the probabilities of the two were averaged."
     )

@@ -95,6 +95,17 @@ def test_a_close_up_shares_the_answer_but_never_talks_the_network_down_in_silenc
     assert overruled.sum() > 50 and "" not in np.array(answers.review)[overruled]
 
 
+def test_measurements_never_talk_a_close_up_down_in_silence(monkeypatch):
+    random = np.random.default_rng(0)
+    calibration = replace(fitted(random), scaling=Scaling())
+    whole, close, blended = (np.tile([1 - p, p], (50, 1)) for p in (0.45, 0.97, 0.1))
+    monkeypatch.setattr(Scaling, "steps", lambda *_: [blended])
+    answers = calibration.answers(
+        evidence(random, 50)._replace(probabilities=whole, close_up=close)
+    )
+    assert not answers.decision.any() and "" not in answers.review
+
+
 def test_the_answer_lies_on_the_likelier_side():
     rows = np.array([[0.29, 0.25, 0.26, 0.2], [0.3, 0.1, 0.1, 0.5], [0.6, 0.1, 0.1, 0.2]])
     assert decide(rows, np.array([False, True, True, True])).tolist() == [2, 3, 0]

@@ -10,7 +10,9 @@ import torch
 import cervai
 from cervai.data.demo import write_demo
 from cervai.imaging.views import around_nucleus
-from cervai.pipelines.close_ups import side_of
+from cervai.pipelines.close_ups import side_of, train_close_up
+from cervai.pipelines.stages import Stages
+from cervai.training.starting import Start
 from tests.helpers import cell, pipeline
 
 CELLS = [cell(seed)[0] for seed in range(6)]
@@ -49,6 +51,12 @@ def test_without_a_nucleus_it_shows_the_middle():
     assert np.array_equal(around_nucleus(image, np.zeros((10, 20)), 4), image[3:7, 8:12])
 
 
+def test_of_two_nuclei_it_shows_the_larger_and_not_the_gap():
+    mask = np.ones((60, 60), np.uint8)
+    mask[5:12, 5:12], mask[50:56, 50:56] = 2, 2
+    assert (around_nucleus(np.dstack([mask] * 3), mask, 7) == 2).all()
+
+
 def segmenting(*areas):
     masks = [np.full(area, 2) for area in areas]
     return SimpleNamespace(images_and_masks=lambda _: ((None, mask) for mask in masks))
@@ -85,6 +93,16 @@ def test_fine_tuning_starts_each_network_from_its_own_weights(run, tmp_path):
     assert not torch.allclose(whole, close, atol=1e-6)
     assert torch.allclose(first_weights(new.classifiers), whole, atol=1e-6)
     assert torch.allclose(first_weights(new.close_up.classifiers), close, atol=1e-6)
+
+
+@pytest.mark.parametrize(("microns", "side"), [(None, 40), (0.5, 40), (0.25, 80)])
+def test_a_saved_close_up_keeps_its_width_in_microns(run, microns, side, monkeypatch):
+    info = run.model.info.model_copy(update={"microns": 0.5})
+    saved = replace(run.model, info=info, close_up=replace(run.model.close_up, side=40))
+    monkeypatch.setattr(Stages, "classify", lambda *_, **__: [])
+    stages = Stages(None, [], None, None, 0, 0, start=Start(saved))
+    rows = SimpleNamespace(train=SimpleNamespace(microns=microns))
+    assert train_close_up(stages, rows, SimpleNamespace(key="")).side == side
 
 
 def test_it_is_refused_where_no_nucleus_is_outlined(demo, tmp_path, refused):

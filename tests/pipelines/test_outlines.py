@@ -97,6 +97,14 @@ def screen(model, images, out, *options):
     return table(out / "cells.csv")
 
 
+def test_an_export_outlines_the_same_cells(outlined, tmp_path):
+    assert cervai("export", outlined / "run", "--out", tmp_path / "onnx") == 0
+    for name, model in {"old": outlined / "run", "new": tmp_path / "onnx"}.items():
+        assert cervai("screen", model, outlined / "new/images", "--out", tmp_path / name) == 0
+    old, new = (table(tmp_path / name / "cells.csv")["cell_area"] for name in ("old", "new"))
+    assert len(old) > 0 and np.allclose(new, old, rtol=0.01)
+
+
 def test_screen_writes_measured_cell_objects_and_no_verdict(outlined, tmp_path, capsys):
     images, scale = outlined / "new/images", ("--microns", 0.5)
     cells = screen(outlined / "run", images, tmp_path / "a", *scale)
