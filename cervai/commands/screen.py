@@ -16,7 +16,7 @@ from cervai.console import quietly, say, say_counts
 from cervai.data.inputs import require_exists
 from cervai.errors import InputError, listing
 from cervai.files import require_outside
-from cervai.inference.adequacy import Criteria
+from cervai.inference.adequacy import HARDLY_A_CELL, Criteria
 from cervai.inference.finding import TILE
 from cervai.inference.model import Model
 from cervai.inference.optics import Optics
@@ -109,6 +109,11 @@ def _say_result(job: Job, worklist: Worklist, screened: int) -> None:
     found = f"{counted(cells, 'cell')} in " if job.model.finder else ""
     totals = f"{found}{counted(len(images), 'image')} of {counted(len(slides), 'slide')}"
     say(f"{totals}: {job.results.out / 'report.html'}")
+    if barren := sum(HARDLY_A_CELL in image["notes"] for image in images):
+        say(
+            f"In {barren:,} of {counted(len(images), 'image')} there is stain, but hardly a cell "
+            "was found. Check their exposure, and give their magnification with --microns."
+        )
     if not job.grades:
         say(NOT_GRADED)
     elif cells:

@@ -23,6 +23,7 @@ SMEAR_AREA, SMEAR_FIELDS = 100, 1000
 # Shares of an image: the stain that dust may give, and the most that one found cell accounts for.
 DUST, CELL_STAIN, FEW_CELLS = 0.02, 0.05, 2
 UNUSABLE_SHARE = 0.05  # Of a slide's images that are not empty glass. More withhold a negative.
+HARDLY_A_CELL = "It shows stain, but hardly a cell was found. Check its exposure and magnification."
 _NOT_SQUAMOUS = re.compile(
     r"columnar|endo(cerv|metr)|gland|leu[ck]o|lympho|neutro|histio|erythro|art[ei]fact|debris", re.I
 )
@@ -97,7 +98,7 @@ def why_unusable(image: ImageRecord) -> str:
         return "It is too dark to screen."
     cells = image.summary["cells"]
     if cells is not None and cells <= FEW_CELLS and image.stain > DUST + CELL_STAIN * cells:
-        return "It shows stain, but hardly a cell was found. Check its exposure and magnification."
+        return HARDLY_A_CELL
     return ""
 
 

@@ -64,10 +64,11 @@ def forest(rows: pd.DataFrame, labels: Mapping[str, str], reference: str, figure
     else:
         _panels(rows, {run: labels[run] for run in runs}, figure)
         title = "Each run"
+    title += f' minus the reference "{labels[reference]}", with 95% intervals'
     figure.legend(
         [Line2D([], [], **style) for style in MARKS.values()],
         list(MARKS),
-        title=f'{title} minus the reference "{labels[reference]}", with 95% intervals',
+        title=textwrap.fill(title, 70),
         loc="outside lower center",
         ncols=len(MARKS),
         frameon=False,

@@ -81,8 +81,8 @@ def _undetected(rows: pd.DataFrame, tests: int) -> list[str]:
         )
     if clear := int(((rest["low"] > 0) | (rest["high"] < 0)).sum()):
         lines.append(
-            f"For {counted(clear, 'interval')} clear of zero, no difference is detectable after "
-            f"the correction for {counted(tests, 'test')}."
+            f"Zero lies outside {counted(clear, 'interval')}, but too narrowly to count once p is "
+            f"corrected for {counted(tests, 'test')}."
         )
     if 0 < (untested := int(rows["p"].isna().sum())) < len(rows):
         lines.append(f"There are too few test groups for {untested} of {len(rows)} differences.")

@@ -69,7 +69,7 @@ def test_page_terminal_and_files_give_one_answer_that_is_no_diagnosis(stored, tm
         assert 'The run "normal" scores higher in: Accuracy; Macro F1' in text
         assert "is better" not in text
     assert "| normal | Accuracy | +0.400" in (moved / "out/differences.md").read_text()
-    assert "cut out by its predicted mask; a GAN" in page
+    assert "with its background darkened; a GAN" in page
     shutil.rmtree(tmp_path / "runs")
     links = re.findall('<a href="(.*?)"', page)
     assert [(moved / "out" / unquote(link)).read_text() for link in links] == ["b", "50% #1", "c"]
@@ -119,7 +119,7 @@ def test_an_interval_that_misses_zero_without_a_verdict_is_explained():
     assert list(turned[["run", "difference", "low", "high"]]) == ["b", 0.1, 0.01, 0.19]
     headline, _, why = verdicts.answer(rows, "a")
     assert headline.startswith("There is no detectable difference")
-    assert "2 intervals clear of zero, no difference is detectable" in why
+    assert "Zero lies outside 2 intervals, but too narrowly" in why
     assert "too few test groups" in verdicts.answer(rows.assign(p=np.nan), "a")[0]
 
 

@@ -44,7 +44,7 @@ def test_an_unfinished_field_of_a_slide_that_was_done(screen, tmp_path):
     assert slides(screen())["status"].tolist() == [NEGATIVE]
 
 
-def test_unusable_fields_but_not_empty_glass_or_one_among_many(screen, tmp_path):
+def test_unusable_fields_but_not_empty_glass_or_one_among_many(screen, tmp_path, capsys):
     fields = {
         "black": [dots(), BLACK],
         "washed": [dots(), WASHED_OUT, *[dots(0)] * 20],
@@ -59,6 +59,7 @@ def test_unusable_fields_but_not_empty_glass_or_one_among_many(screen, tmp_path)
     assert found["prediction"]["washed"] == ""
     assert found["reason"]["washed"].endswith("hardly a cell: washed/1.png")
     assert "black/1.png" in found["reason"]["black"]
+    assert "In 2 of 48 images there is stain, but hardly a cell" in capsys.readouterr().out
 
 
 def test_dark_corners_are_no_stain():

@@ -11,7 +11,7 @@ from cervai.reporting.comparison_page import ShownRun
 VIEWS = {
     "image": "Grades the untouched image",
     "overlay": "Grades the image with its predicted mask blended over it",
-    "roi": "Grades the cell alone, cut out by its predicted mask",
+    "roi": "Grades the predicted cell, with its background darkened",
 }
 GENERATED = {
     None: ".",
