@@ -13,13 +13,14 @@ def seen():
 
 
 @pytest.fixture
-def model(tmp_path, seen):
+def model(tmp_path, seen, monkeypatch):
     def find(model, scan, *_):
         seen.append(scan.size)
         return find_dots(model, scan)
 
     with dot_model(tmp_path / "model", find) as made:
         yield made
+        monkeypatch.undo()  # Done later, it would put this fake finder back for good.
 
 
 @pytest.fixture
