@@ -110,9 +110,10 @@ def _say_result(job: Job, worklist: Worklist, screened: int) -> None:
     totals = f"{found}{counted(len(images), 'image')} of {counted(len(slides), 'slide')}"
     say(f"{totals}: {job.results.out / 'report.html'}")
     if barren := sum(HARDLY_A_CELL in image["notes"] for image in images):
+        flags = "--microns" if job.model.info.microns else "--microns and --model-microns"
         say(
             f"In {barren:,} of {counted(len(images), 'image')} there is stain, but hardly a cell "
-            "was found. Check their exposure, and give their magnification with --microns."
+            f"was found. Check their exposure, and give their magnification with {flags}."
         )
     if not job.grades:
         say(NOT_GRADED)

@@ -31,8 +31,7 @@ def _crops_follow_cells(rows: TrainVal) -> bool:
 
 
 def _outlines_nuclei(data: RunData) -> bool:
-    legend = (data.lent_table or data.cohort.table).legend
-    return (data.saved.masker.regions if data.saved else len(legend or ())) > 1
+    return (data.saved.masker.regions if data.saved else data.regions) > 1
 
 
 class CellsPipeline(Pipeline):

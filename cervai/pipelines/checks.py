@@ -46,9 +46,8 @@ def try_networks(
     if "finder" in sections:
         builders.append((partial(finding_task, settings.finder), settings.finder))
     if "segmenter" in sections:
-        regions = len((data.lent_table or table).legend or ())
         builders.append(
-            (partial(segmentation_task, settings.segmenter, regions), settings.segmenter)
+            (partial(segmentation_task, settings.segmenter, data.regions), settings.segmenter)
         )
     for build, section in builders:
         needs.update(getattr((task := build()).network, "needs", ()))

@@ -53,7 +53,7 @@ def started(data: RunData, start: Start, sections: Collection[str]) -> RunData:
             "Give --init a model of the same pipeline."
         )
     if "segmenter" in shared and not (model.outliner or model.finder):
-        start.segmenter(len((data.lent_table or data.cohort.table).legend or ()), prompted=False)
+        start.segmenter(data.regions, prompted=False)
     say(f"  Starting from the saved model's {' and '.join(shared)}.")
     for name in (name for name in start.sections if name not in sections and not lent.get(name)):
         say(f"  Its {name} is left out, as this run trains none.")

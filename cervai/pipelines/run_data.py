@@ -131,6 +131,11 @@ class RunData:
         return next((lender.table for lender in self.lenders.values()), None)
 
     @property
+    def regions(self) -> int:
+        """How many the masks have that a segmenter would learn from."""
+        return len((self.lent_table or self.cohort.table).legend or ())
+
+    @property
     def other_tables(self) -> list[SampleTable]:
         return [other.table for other in self.others[self.cohort.split.folds[0]]]
 

@@ -59,7 +59,9 @@ def test_unusable_fields_but_not_empty_glass_or_one_among_many(screen, tmp_path,
     assert found["prediction"]["washed"] == ""
     assert found["reason"]["washed"].endswith("hardly a cell: washed/1.png")
     assert "black/1.png" in found["reason"]["black"]
-    assert "In 2 of 48 images there is stain, but hardly a cell" in capsys.readouterr().out
+    said = capsys.readouterr().out
+    assert "In 2 of 48 images there is stain, but hardly a cell" in said
+    assert "magnification with --microns.\n" in said  # The model records its own.
 
 
 def test_dark_corners_are_no_stain():
