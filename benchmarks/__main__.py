@@ -29,9 +29,9 @@ def _setting(text: str) -> tuple[str, str]:
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("benchmarks", description=__doc__)
     add = parser.add_argument
-    add("--only", nargs="+", choices=PARTS, default=PARTS)
-    add("--sizes", nargs="+", choices=SIZES, default=SIZES)
-    add("--ways", nargs="+", choices=WAYS, default=WAYS)
+    add("--only", nargs="+", choices=PARTS, default=PARTS, help="what to time (all)")
+    add("--sizes", nargs="+", choices=SIZES, default=SIZES, help="of the inputs (both)")
+    add("--ways", nargs="+", choices=WAYS, default=WAYS, help="to call each command (both)")
     add("--forms", nargs="+", choices=FORMS, default=FORMS, help="of the model that predicts")
     add("--float32", action="store_true", help="as a processor with AVX2 and no bfloat16")
     add("--rounds", type=int, default=3, help="at most (3)")

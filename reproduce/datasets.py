@@ -41,7 +41,7 @@ def find_datasets(folder: Path) -> dict[str, Path]:
     try:
         name = _known_as(folder.resolve().name) or _known_as(read_table(folder).name)
     except InputError as error:
-        raise InputError(f"{remedy} Read as one dataset: {error}") from error
+        raise InputError(f"{remedy}\nIt cannot be read as one dataset either: {error}") from error
     if name is None:
         raise InputError(remedy)
     return {name: folder.resolve()}

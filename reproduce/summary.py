@@ -19,8 +19,9 @@ unless a table says so or its differences come from several seeds. A difference 
 minus the second. It is supported or contradicted where its p, after Holm's correction within the
 claim, is under {LEVEL}. No detectable difference does not show that there is none.
 
-Under Hardware, `bf16-mixed` is bfloat16 and `32-true` is float32. Minutes are those of a run's last
-start, in which shared stages may have been ready. Its epochs' minutes count all of its stages.
+Under Hardware, `bf16-mixed` is bfloat16 and `32-true` is float32. "Minutes" and "CPU minutes" leave
+out stages that were reused, and any work before an interruption. "Epochs' minutes" is the time
+that all of the run's networks took to train.
 """
 
 

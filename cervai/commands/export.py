@@ -17,7 +17,7 @@ from cervai.data.table import SampleTable
 from cervai.errors import InputError, listing
 from cervai.evaluation.classification import Scores
 from cervai.evaluation.intervals import Statistics, weighted_mean
-from cervai.evaluation.paired import paired_differences
+from cervai.evaluation.paired import Difference, paired_differences
 from cervai.files import write_text
 from cervai.inference import folder as model_folder
 from cervai.inference.export import write_onnx
@@ -137,9 +137,13 @@ def _losses(before: Model, after: Model, table: SampleTable) -> list[str]:
     for new, old in pairs:
         values = old(everyone)
         gaps = paired_differences(new, old, groups, ("accuracy", "binary_accuracy", "dice_cell"))
-        lines += [
-            f"- {METRICS[name]}: {values[name][0]:.4f} before, {values[name][0] + gap.value:.4f} "
-            f"after ({100 * gap.value:+.2f} ± {100 * gap.margin:.2f} points)"
-            for name, gap in gaps.items()
-        ]
+        lines += [_loss(name, values[name][0], gap) for name, gap in gaps.items()]
     return lines
+
+
+def _loss(name: str, before: float, gap: Difference) -> str:
+    margin = "no interval" if np.isnan(gap.margin) else f"± {100 * gap.margin:.2f} at 95%"
+    return (
+        f"- {METRICS[name]}: {before:.4f} before, {before + gap.value:.4f} after "
+        f"({100 * gap.value:+.2f} points, {margin})"
+    )

@@ -133,11 +133,11 @@ class ScreeningPipeline(FieldsPipeline):
         )
         learned = metrics["saved_finder"] or any(s["stage"] == "find" for s in metrics["stages"])
         if learned:
-            sentences += ["Glass was levelled in each field."]
+            sentences += ["Each field was white-balanced on its empty glass."]
         if learned and (faint := self.settings.finder.faint) < 1:
             sentences += [
-                "A peak under the finder's threshold was kept if it reached that threshold times "
-                f"{faint:g} to the power of its p_abnormal."
+                "The finder's threshold was lowered for cells that look abnormal: it was "
+                f"multiplied by {faint:g}^p, where p is the cell's probability of being abnormal."
             ]
         if saved := metrics["saved_outliner"]:
             sentences += [f"Found cells were outlined by a saved segmenter, of a run on {saved}."]

@@ -9,7 +9,7 @@ import pandas as pd
 from cervai.data.labels import severities
 from cervai.data.table import SampleTable
 from cervai.evaluation.decision import ABNORMAL_FROM
-from cervai.reporting.wording import all_scores, score_names
+from cervai.reporting.wording import OVER_CLASSES, all_scores, score_names
 
 Values = Mapping[str, Any]
 Tables = Mapping[str, pd.DataFrame]
@@ -51,7 +51,7 @@ def headlines(metrics: Values) -> list[tuple[str, Values]]:
     """Names and estimates. The first stays even if it is undefined, since readers look for it."""
     scores, names = all_scores(metrics), score_names(metrics)
     if metrics["abnormal"]:  # Beside scores of normal against abnormal.
-        names |= {"accuracy": "Accuracy by class", "macro_f1": "Macro F1 by class"}
+        names |= OVER_CLASSES
     if "chain_curve" in metrics:
         names["auroc"] = "AUROC of grading alone"
     first, *others = next((keys for keys in HEADLINES if keys[0] in scores), tuple(scores))

@@ -50,9 +50,9 @@ class ShownRun:
 def readable_ranking(ranking: pd.DataFrame) -> pd.DataFrame:
     scores = ranking.filter(like="validation_").map(wording.number)
     ranks = ranking["rank"].astype("string").fillna("none")
-    return ranking.assign(rank=ranks, **scores).rename(
-        columns=lambda name: name.removeprefix("validation_")
-    )
+    keys = {column: column.removeprefix("validation_") for column in scores}
+    names = {column: wording.METRICS.get(key, key.capitalize()) for column, key in keys.items()}
+    return ranking.assign(rank=ranks, **scores).rename(columns=names)
 
 
 def _with_cautions(note: str, runs: Sequence[ShownRun]) -> str:

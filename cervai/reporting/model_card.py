@@ -45,7 +45,7 @@ def _example(metrics: Mapping[str, Any], trust: Collection[str]) -> str:
     trusting = f", trust={modules}" if modules else ""
     lines = ["import cervai", "", f'model = cervai.load("path/to/this/folder"{trusting})']
     if metrics.keys() & {"screening", "slides"}:
-        lines.append('results = cervai.screen(model, "path/to/images", out="results")')
+        lines.append('results = cervai.screen(model, "path/to/images", out="path/to/output")')
         table = "slides" if metrics["classes"] else "cells"
         lines.append(f'print(results.table("{table}"))')
     else:

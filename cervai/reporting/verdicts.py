@@ -82,7 +82,7 @@ def _undetected(rows: pd.DataFrame, tests: int) -> list[str]:
     if clear := int(((rest["low"] > 0) | (rest["high"] < 0)).sum()):
         lines.append(
             f"Zero lies outside {counted(clear, 'interval')}, but too narrowly to count once p is "
-            f"corrected for {counted(tests, 'test')}."
+            f"corrected for the {counted(tests, 'test')} in differences.csv."
         )
     if 0 < (untested := int(rows["p"].isna().sum())) < len(rows):
         lines.append(f"There are too few test groups for {untested} of {len(rows)} differences.")

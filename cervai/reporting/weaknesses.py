@@ -10,6 +10,7 @@ FEW_GROUPS, FEW_ABNORMAL_GROUPS = 10, 5
 # what the model gains.
 SHORTCUT_GAIN, SHORTCUT_SHARE = 0.1, 0.5
 GLASS_AUROC = 0.7  # From this on, tint is a shortcut.
+POOR_DICE = 0.5
 
 
 def too_little(metrics: Mapping[str, Any]) -> list[str]:
@@ -54,6 +55,18 @@ def shortcuts(metrics: Mapping[str, Any]) -> list[str]:
             "normal and abnormal slides differ in more than their cells."
         )
     return lines
+
+
+def poor_masks(metrics: Mapping[str, Any]) -> list[str]:
+    """The headline has only the whole cell's Dice, which stays high where no nucleus is found."""
+    scores = metrics.get("segmentation") or {}
+    dice = {part: scores.get(f"dice_{part}", {}).get("value") for part in ("cell", "nucleus")}
+    return [
+        f"The segmenter outlines the {part} badly, with a Dice of {value:.2f}. Do not rely on its "
+        "masks or their measurements."
+        for part, value in dice.items()
+        if value is not None and value < POOR_DICE
+    ]
 
 
 def _groups(count: int) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from cervai.data.names import PUBLISHED
 from cervai.errors import listing, some_of
-from cervai.reporting.weaknesses import shortcuts, too_little
+from cervai.reporting.weaknesses import poor_masks, shortcuts, too_little
 
 DISCLAIMER = "cervai is a research tool, not a medical device."
 SYNTHETIC = "Synthetic demo cells: these scores show that the code runs, not that it is accurate."
@@ -47,6 +47,8 @@ TERMS = (
     "threshold that was fitted for sensitivity. In doubt: the model has a reason to distrust its "
     "own answer."
 )
+SLIDE_TERMS = "A slide graded from its cells is flagged if it is called abnormal or in doubt."
+OVER_CLASSES = {"accuracy": "Accuracy, all classes", "macro_f1": "Macro F1, all classes"}
 OUTLINES = "Blue outlines the cell, and yellow the nucleus."
 
 METRICS = {
@@ -210,7 +212,7 @@ def methods_on(metrics: Mapping[str, Any], name: str) -> str:
 def gain_lines(adaptation: Mapping[str, Any]) -> list[list[str]]:
     """Each score's name, its value before and after adapting, and their difference."""
     sides = [adaptation[side] for side in ("before", "after", "difference")]
-    names = METRICS | {"accuracy": "Accuracy by class"}
+    names = METRICS | OVER_CLASSES
     return [[names[key], *(with_interval(side[key]) for side in sides)] for key in sides[0]]
 
 
@@ -226,12 +228,16 @@ def warnings(metrics: Mapping[str, Any], ids: bool = True) -> list[str]:
         BORROWED: any(value for key, value in metrics.items() if key.endswith("_unchecked")),
     }
     fixed = [warning for warning, holds in found.items() if holds]
-    return fixed + too_little(metrics) + shortcuts(metrics)
+    return fixed + too_little(metrics) + shortcuts(metrics) + poor_masks(metrics)
 
 
 def cautions(metrics: Mapping[str, Any]) -> list[str]:
     """The warnings for what is passed on to others: a model card, or a table for a paper."""
     return [SYNTHETIC] * metrics["synthetic"] + warnings(metrics, ids=False)
+
+
+def terms(metrics: Mapping[str, Any]) -> str:
+    return f"{TERMS} {SLIDE_TERMS}" if "slides" in metrics else TERMS
 
 
 def seeds_note(metrics: Mapping[str, Any]) -> str:

@@ -66,6 +66,7 @@ def test_int8_prints_its_loss_on_images_new_to_the_model(demo, tmp_path, capsys)
     printed = capsys.readouterr().out
     assert "of 12 predictions" in printed
     assert "Accuracy: 0.9167 before" in printed
+    assert "nan" not in printed.split()  # Where no group's answers change, there is no interval.
     assert "Dice, whole cell: 0.97" in printed
     assert b"QuantizeLinear" in (tmp_path / "segmenter.onnx").read_bytes()
     assert b"MatMulInteger" in (tmp_path / "classifier-0.onnx").read_bytes()

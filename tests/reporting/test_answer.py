@@ -117,6 +117,7 @@ SOUND = SCHEME | {
         ({"not_validated": ["HSIL"]}, "lack these classes: HSIL"),
         ({"shortcut": {"accuracy": 0.7, "commonest_class_share": 0.3}}, "accuracy of 0.70"),
         ({"slides": {"glass_auroc": {"value": 0.9}}}, "glass"),
+        ({"segmentation": {"dice_nucleus": {"value": 0.0}}}, "outlines the nucleus badly"),
         ({"saved_finder_unchecked": True}, "could not check"),
     ],
 )

@@ -201,3 +201,11 @@ def test_the_reader_finds_the_cells_the_images_and_the_model_again(screen, model
     for page in stored.out.rglob("*.html"):
         assert "<b>" not in page.read_text()
     assert "\n=" not in (stored.out / "slides.csv").read_text()
+
+
+def test_the_page_explains_the_score_by_this_models_own_correction(model, tmp_path):
+    info = model.info.model_copy(update={"discount": 49})
+    save(tmp_path / "in/a.png", dots())
+    model = replace(model, info=info)
+    results = cervai.screen(model, tmp_path / "in", out=tmp_path / "out", settle=0)
+    assert "a cell of 0.98 counts as 0.5" in (results.path / "report.html").read_text()

@@ -15,7 +15,8 @@ from cervai.store import key_of
 USEFUL, CHANCE = 0.8, 0.5
 UNPROVEN = "The test cells do not show that the adapted model can be relied on here. "
 MARKS_KEPT = UNPROVEN + (
-    "So it keeps the original's doubts, and is in doubt of each abnormal call that it takes back."
+    "So a cell is in doubt if the original model doubts it, or if only the original calls it "
+    "abnormal."
 )
 ALL_MARKED = UNPROVEN + "So every normal answer is in doubt."
 
