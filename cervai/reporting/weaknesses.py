@@ -10,7 +10,7 @@ FEW_GROUPS, FEW_ABNORMAL_GROUPS = 10, 5
 # what the model gains.
 SHORTCUT_GAIN, SHORTCUT_SHARE = 0.1, 0.5
 GLASS_AUROC = 0.7  # From this on, tint is a shortcut.
-POOR_DICE = 0.5
+POOR_DICE, POOR_AUROC = 0.5, 0.7
 
 
 def too_little(metrics: Mapping[str, Any]) -> list[str]:
@@ -57,6 +57,14 @@ def shortcuts(metrics: Mapping[str, Any]) -> list[str]:
     return lines
 
 
+def at_chance(metrics: Mapping[str, Any]) -> list[str]:
+    """A high AUROC whose interval reaches 0.5 has too few groups, which is said already."""
+    auroc = (metrics.get("classification") or {}).get("auroc", {})
+    if auroc.get("low") is None or auroc["low"] > 0.5 or auroc["value"] >= POOR_AUROC:
+        return []
+    return ["The model is not shown to tell abnormal from normal better than chance."]
+
+
 def poor_masks(metrics: Mapping[str, Any]) -> list[str]:
     """The headline has only the whole cell's Dice, which stays high where no nucleus is found."""
     scores = metrics.get("segmentation") or {}
@@ -71,3 +79,6 @@ def poor_masks(metrics: Mapping[str, Any]) -> list[str]:
 
 def _groups(count: int) -> str:
     return "one group" if count == 1 else f"{count} groups"
+
+
+CHECKS = (at_chance, too_little, shortcuts, poor_masks)

@@ -6,7 +6,7 @@ from typing import Any
 
 from cervai.data.names import PUBLISHED
 from cervai.errors import listing, some_of
-from cervai.reporting.weaknesses import poor_masks, shortcuts, too_little
+from cervai.reporting.weaknesses import CHECKS
 
 DISCLAIMER = "cervai is a research tool, not a medical device."
 SYNTHETIC = "Synthetic demo cells: these scores show that the code runs, not that it is accurate."
@@ -228,7 +228,7 @@ def warnings(metrics: Mapping[str, Any], ids: bool = True) -> list[str]:
         BORROWED: any(value for key, value in metrics.items() if key.endswith("_unchecked")),
     }
     fixed = [warning for warning, holds in found.items() if holds]
-    return fixed + too_little(metrics) + shortcuts(metrics) + poor_masks(metrics)
+    return fixed + [line for check in CHECKS for line in check(metrics)]
 
 
 def cautions(metrics: Mapping[str, Any]) -> list[str]:

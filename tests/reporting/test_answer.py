@@ -106,6 +106,7 @@ SOUND = SCHEME | {
     "shortcut": {"accuracy": 0.5, "commonest_class_share": 0.3},
     "saved_finder_unchecked": False,
 }
+CHANCE = {"value": 0.52, "low": 0.4, "high": 0.64}
 
 
 @pytest.mark.parametrize(
@@ -117,6 +118,7 @@ SOUND = SCHEME | {
         ({"not_validated": ["HSIL"]}, "lack these classes: HSIL"),
         ({"shortcut": {"accuracy": 0.7, "commonest_class_share": 0.3}}, "accuracy of 0.70"),
         ({"slides": {"glass_auroc": {"value": 0.9}}}, "glass"),
+        ({"classification": {**SOUND["classification"], "auroc": CHANCE}}, "than chance"),
         ({"segmentation": {"dice_nucleus": {"value": 0.0}}}, "outlines the nucleus badly"),
         ({"saved_finder_unchecked": True}, "could not check"),
     ],
