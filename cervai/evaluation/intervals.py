@@ -109,7 +109,7 @@ def _varying_only_with_classes_drawn(
 def _bounds(
     value: float, draws: np.ndarray, groups: int, is_share: bool
 ) -> tuple[float, float] | None:
-    if np.isnan(value) or groups < 2 or not len(draws):
+    if np.isnan(value) or groups < (2 if is_share else FEWEST_GROUPS) or not len(draws):
         return None
     # The expanded percentile interval: plain percentiles are too narrow with few groups.
     tail = stats.norm.cdf(np.sqrt(groups / (groups - 1)) * stats.t.ppf(TAIL, groups - 1))

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 from cervai.evaluation.classification import Scores, score_predictions
+from cervai.evaluation.intervals import estimate, weighted_mean
 
 CLASSES = np.array(["a", "b", "c"])
 
@@ -65,3 +66,10 @@ def test_no_interval_is_without_width(seed):
 def test_two_of_three_is_no_surer_than_the_exact_binomial_interval(patients):
     found = scored([1, 1, 1, 0, 0], [1, 0, 1, 0, 0], [*patients, 3, 4])["sensitivity"]
     assert found["low"] < 0.095 and found["high"] > 0.99
+
+
+@pytest.mark.parametrize(("groups", "has_interval"), [(4, False), (5, True)])
+def test_an_f1_of_few_groups_claims_no_narrower_interval_than_its_parts(groups, has_interval):
+    values = np.linspace(0.9, 0.95, groups)
+    found = estimate(lambda w: {"finding_f1": weighted_mean(w, values)}, np.arange(groups))
+    assert (found["finding_f1"]["low"] is not None) == has_interval
