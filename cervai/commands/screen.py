@@ -110,7 +110,7 @@ def _say_result(job: Job, worklist: Worklist, screened: int) -> None:
     totals = f"{found}{counted(len(images), 'image')} of {counted(len(slides), 'slide')}"
     say(f"{totals}: {job.results.out / 'report.html'}")
     if barren := sum(HARDLY_A_CELL in image["notes"] for image in images):
-        flags = "--microns" if job.model.info.microns else "--microns and --model-microns"
+        flags = "--microns" if job.optics.trained else "--microns and --model-microns"
         say(
             f"In {barren:,} of {counted(len(images), 'image')} there is stain, but hardly a cell "
             f"was found. Check their exposure, and give their magnification with {flags}."

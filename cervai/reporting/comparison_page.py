@@ -18,6 +18,7 @@ from cervai.reporting.saving import save_figure
 from cervai.reporting.score_tables import INTERVALS
 from cervai.reporting.short_names import short_names
 from cervai.reporting.tables import write_for_papers
+from cervai.reporting.weaknesses import failings
 
 NOTE = (
     'Each run minus the reference run "{reference}". Intervals are 95%, from resampling groups, '
@@ -55,10 +56,14 @@ def readable_ranking(ranking: pd.DataFrame) -> pd.DataFrame:
     return ranking.assign(rank=ranks, **scores).rename(columns=names)
 
 
-def _with_cautions(note: str, runs: Sequence[ShownRun]) -> str:
+def _failings(runs: Sequence[ShownRun]) -> list[str]:
+    return [f'Run "{run.name}": {line}' for run in runs for line in failings(run.metrics)]
+
+
+def _with_cautions(note: str, runs: Sequence[ShownRun], further: Sequence[str] = ()) -> str:
     """A table for a paper travels without the page and its warnings."""
-    cautions = (line for run in runs for line in wording.cautions(run.metrics))
-    return " ".join([note, *dict.fromkeys(cautions)])
+    cautions = (line for run in runs for line in wording.data_cautions(run.metrics))
+    return " ".join([note, *dict.fromkeys(cautions), *further])
 
 
 def _dataset(metrics: Mapping[str, Any]) -> str:
@@ -67,8 +72,8 @@ def _dataset(metrics: Mapping[str, Any]) -> str:
 
 def warnings_of(runs: Sequence[ShownRun]) -> list[str]:
     """What undermines any run's scores, said once."""
-    found = (wording.warnings(run.metrics) + wording.absences(run.metrics) for run in runs)
-    return list(dict.fromkeys(line for lines in found for line in lines))
+    found = (wording.data_warnings(run.metrics) + wording.absences(run.metrics) for run in runs)
+    return [*dict.fromkeys(line for lines in found for line in lines), *_failings(runs)]
 
 
 def _scores_table(
@@ -122,9 +127,9 @@ def write_comparison_page(
         seeds=SEEDS if metrics.get("repeats", 1) > 1 else ONE_SEED,
     )
     table = _scores_table(runs, labels, list(differences["metric"]))
-    _write_scores(folder / "scores", table, _with_cautions(INTERVALS, runs))
+    _write_scores(folder / "scores", table, _with_cautions(INTERVALS, runs, _failings(runs)))
     readable = verdicts.readable(rows.assign(run=rows["run"].map(labels)))
-    write_for_papers(folder / "differences", readable, _with_cautions(note, runs))
+    write_for_papers(folder / "differences", readable, _with_cautions(note, runs, _failings(runs)))
     drawings = {"differences": partial(figures.forest, rows, labels, reference)}
     if scores and 0 < scores[reference].sick.mean() < 1:
         curves = {labels[run.name]: scores[run.name] for run in runs}

@@ -57,15 +57,20 @@ def shortcuts(metrics: Mapping[str, Any]) -> list[str]:
     return lines
 
 
-def at_chance(metrics: Mapping[str, Any]) -> list[str]:
-    """A high AUROC whose interval reaches 0.5 has too few groups, which is said already."""
+def failings(metrics: Mapping[str, Any]) -> list[str]:
+    """Those of one model, which its test scores show. The other warnings are about the data."""
+    return _at_chance(metrics) + _poor_masks(metrics)
+
+
+def _at_chance(metrics: Mapping[str, Any]) -> list[str]:
+    """A model that gives every sample the same answer has no interval."""
     auroc = (metrics.get("classification") or {}).get("auroc", {})
-    if auroc.get("low") is None or auroc["low"] > 0.5 or auroc["value"] >= POOR_AUROC:
+    if auroc.get("value") is None or auroc["value"] >= POOR_AUROC or (auroc["low"] or 0) > 0.5:
         return []
     return ["The model is not shown to tell abnormal from normal better than chance."]
 
 
-def poor_masks(metrics: Mapping[str, Any]) -> list[str]:
+def _poor_masks(metrics: Mapping[str, Any]) -> list[str]:
     """The headline has only the whole cell's Dice, which stays high where no nucleus is found."""
     scores = metrics.get("segmentation") or {}
     dice = {part: scores.get(f"dice_{part}", {}).get("value") for part in ("cell", "nucleus")}
@@ -79,6 +84,3 @@ def poor_masks(metrics: Mapping[str, Any]) -> list[str]:
 
 def _groups(count: int) -> str:
     return "one group" if count == 1 else f"{count} groups"
-
-
-CHECKS = (at_chance, too_little, shortcuts, poor_masks)

@@ -6,7 +6,7 @@ from typing import Any
 
 from cervai.data.names import PUBLISHED
 from cervai.errors import listing, some_of
-from cervai.reporting.weaknesses import CHECKS
+from cervai.reporting.weaknesses import failings, shortcuts, too_little
 
 DISCLAIMER = "cervai is a research tool, not a medical device."
 SYNTHETIC = "Synthetic demo cells: these scores show that the code runs, not that it is accurate."
@@ -47,7 +47,10 @@ TERMS = (
     "threshold that was fitted for sensitivity. In doubt: the model has a reason to distrust its "
     "own answer."
 )
-SLIDE_TERMS = "A slide graded from its cells is flagged if it is called abnormal or in doubt."
+SLIDE_TERMS = (
+    "A model that learned only from cells has no such threshold for slides. It flags those that "
+    "it calls abnormal, or whose cells need review."
+)
 OVER_CLASSES = {"accuracy": "Accuracy, all classes", "macro_f1": "Macro F1, all classes"}
 OUTLINES = "Blue outlines the cell, and yellow the nucleus."
 
@@ -216,8 +219,13 @@ def gain_lines(adaptation: Mapping[str, Any]) -> list[list[str]]:
     return [[names[key], *(with_interval(side[key]) for side in sides)] for key in sides[0]]
 
 
-def warnings(metrics: Mapping[str, Any], ids: bool = True) -> list[str]:
-    """What undermines a run's or an evaluation's scores. The `ids` of groups may be patients'."""
+def warnings(metrics: Mapping[str, Any]) -> list[str]:
+    """What undermines a run's or an evaluation's scores."""
+    return failings(metrics) + data_warnings(metrics)
+
+
+def data_warnings(metrics: Mapping[str, Any], ids: bool = True) -> list[str]:
+    """Those that give away no test score. The `ids` of groups may be patients'."""
     namesakes = metrics.get("namesake_groups", [])
     found = {
         WEAK: metrics.get("weak"),
@@ -228,12 +236,16 @@ def warnings(metrics: Mapping[str, Any], ids: bool = True) -> list[str]:
         BORROWED: any(value for key, value in metrics.items() if key.endswith("_unchecked")),
     }
     fixed = [warning for warning, holds in found.items() if holds]
-    return fixed + [line for check in CHECKS for line in check(metrics)]
+    return fixed + too_little(metrics) + shortcuts(metrics)
 
 
 def cautions(metrics: Mapping[str, Any]) -> list[str]:
     """The warnings for what is passed on to others: a model card, or a table for a paper."""
-    return [SYNTHETIC] * metrics["synthetic"] + warnings(metrics, ids=False)
+    return data_cautions(metrics) + failings(metrics)
+
+
+def data_cautions(metrics: Mapping[str, Any]) -> list[str]:
+    return [SYNTHETIC] * metrics["synthetic"] + data_warnings(metrics, ids=False)
 
 
 def terms(metrics: Mapping[str, Any]) -> str:

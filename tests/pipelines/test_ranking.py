@@ -106,3 +106,12 @@ def test_earlier_formats_differ_only_in_what_was_set(by, tmp_path, capsys):
     }
     assert "segmenter.width" in (tmp_path / "report.html").read_text()
     assert ('"format-1" has no validation loss' in capsys.readouterr().out) == bool(by)
+
+
+def test_a_models_failing_is_named_in_a_comparison_and_kept_out_of_a_ranking(trial, tmp_path):
+    runs = [trial("a", [0.1]), trial("b", [0.2])]
+    edit(runs[1] / "metrics.json", lambda m: m["segmentation"]["dice_nucleus"].update(value=0.12))
+    compare_runs(runs, tmp_path / "tests", QUIET)
+    assert 'Run "b": The segmenter outlines' in (tmp_path / "tests/scores.md").read_text()
+    compare_runs(runs, tmp_path / "ranks", QUIET, by="loss")
+    assert "segmenter outlines" not in (tmp_path / "ranks/ranking.md").read_text()

@@ -107,6 +107,7 @@ SOUND = SCHEME | {
     "saved_finder_unchecked": False,
 }
 CHANCE = {"value": 0.52, "low": 0.4, "high": 0.64}
+CONSTANT = {"value": 0.5, "low": None, "high": None}
 
 
 @pytest.mark.parametrize(
@@ -119,6 +120,7 @@ CHANCE = {"value": 0.52, "low": 0.4, "high": 0.64}
         ({"shortcut": {"accuracy": 0.7, "commonest_class_share": 0.3}}, "accuracy of 0.70"),
         ({"slides": {"glass_auroc": {"value": 0.9}}}, "glass"),
         ({"classification": {**SOUND["classification"], "auroc": CHANCE}}, "than chance"),
+        ({"classification": {**SOUND["classification"], "auroc": CONSTANT}}, "than chance"),
         ({"segmentation": {"dice_nucleus": {"value": 0.0}}}, "outlines the nucleus badly"),
         ({"saved_finder_unchecked": True}, "could not check"),
     ],

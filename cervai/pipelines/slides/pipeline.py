@@ -213,7 +213,7 @@ class SlidesPipeline(SlideScoring):
         settings, model = self.settings.slides, metrics["models"][0]
         records = [record for record in metrics["stages"] if record["stage"] == "attend"]
         sentences = [
-            f"With their glass levelled, slides were cut into tiles of {model['tile']} px, and "
+            f"Slides were white-balanced and cut into tiles of {model['tile']} px, and "
             f"those that were not blank were embedded by {model['encoder']}, frozen.",
             f"An ensemble of {model['members']} gated attention networks, started from a ridge "
             f"regression, learned from the slides' diagnoses for {epochs_of(records)}.",
