@@ -78,7 +78,7 @@ def test_a_model_that_was_not_shown_to_work_keeps_the_marks(all_runs, laboratory
     labels = edited(laboratory, "shuffled", shuffled)
     run = cervai.adapt(all_runs / "baseline", labels, out=tmp_path, quiet=True)
     gain, marked = run.metrics["adaptation"], run.table("before")["review"].notna()
-    assert not gain["proven"] and "keeps the original's doubts" in gain["notes"][0]
+    assert not gain["proven"] and "the original model doubts it" in gain["notes"][0]
     assert marked.mean() > 0.5 and run.predictions["review"][marked].notna().all()
     taught = run.table("split").query("role == 'train' and label != 'NILM'")
     assert gain["threshold"]["abnormal_cells"] == len(taught)

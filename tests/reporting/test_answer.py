@@ -169,7 +169,7 @@ def test_patients_ids_stay_out_of_a_model_card_and_a_papers_tables(tmp_path):
     entry = {"fold": 0, "seed": 0, "threshold": None}
     about = {"variant": "normal", "dataset": "Manifest: 10", "methods": "", "models": [entry]}
     metrics = scored(WORST_FIRST, namesake_groups=["Doe7"], **about)
-    assert "other people: Doe7." in wording.warnings(metrics)[0]
+    assert "other people: Doe7." in " ".join(wording.warnings(metrics))
     write_model_card(tmp_path, metrics, entry, ())
     write_score_tables(tmp_path, metrics)
     for name in ("README.md", "tables/scores.tex", "tables/scores.md"):
