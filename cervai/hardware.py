@@ -22,6 +22,11 @@ from torch.overrides import TorchFunctionMode
 from cervai.errors import InputError
 
 Precision = Literal["32-true", "bf16-mixed", "16-mixed"]
+PRECISION_NAMES = {
+    "32-true": "float32",
+    "bf16-mixed": "mixed bfloat16",
+    "16-mixed": "mixed float16",
+}
 NO_GPUS = ("", "-1", "NoDevFiles")  # In CUDA_VISIBLE_DEVICES. The last is SLURM's.
 INSTALL = "from pytorch.org/get-started/locally"
 
@@ -159,4 +164,4 @@ def describe(processes: int = 1) -> str:
         machine = "Apple GPU (untested)"
     else:
         machine = f"{torch.get_num_threads()}-thread {platform.machine()} CPU"
-    return f"{machine}, {training_precision()}"
+    return f"{machine}, {PRECISION_NAMES[training_precision()]}"

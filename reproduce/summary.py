@@ -19,9 +19,8 @@ unless a table says so or its differences come from several seeds. A difference 
 minus the second. It is supported or contradicted where its p, after Holm's correction within the
 claim, is under {LEVEL}. No detectable difference does not show that there is none.
 
-Under Hardware, `bf16-mixed` is bfloat16 and `32-true` is float32. "Minutes" and "CPU minutes" leave
-out stages that were reused, and any work before an interruption. "Epochs' minutes" is the time
-that all of the run's networks took to train.
+"Minutes" and "CPU minutes" leave out stages that were reused, and any work before an interruption.
+"Epochs' minutes" is the time that all of the run's networks took to train.
 """
 
 

@@ -9,7 +9,7 @@ from cervai.errors import listing, some_of
 from cervai.reporting.weaknesses import failings, shortcuts, too_little
 
 DISCLAIMER = "cervai is a research tool, not a medical device."
-SYNTHETIC = "Synthetic demo cells: these scores show that the code runs, not that it is accurate."
+SYNTHETIC = "Synthetic demo cells: these results show that the code runs, not that it is accurate."
 SYNTHETIC_MODEL = (
     "This model learned from synthetic demo cells. Its answers on real cells mean nothing."
 )

@@ -71,6 +71,6 @@ def test_a_checkpoint_resumes_on_other_hardware_which_is_named(fit, tmp_path, mo
     capsys.readouterr()
     assert fit() == pytest.approx(expected, rel=0.02)
     started, continued = capsys.readouterr().out.splitlines()[:2]
-    assert started == f"Task: training on {hardware.describe()}" and started.endswith("32-true")
+    assert started == f"Task: training on {hardware.describe()}" and started.endswith("float32")
     assert continued == "Task: continuing after epoch 1"
     assert torch.load(checkpoint)["optimizer_states"][0]["param_groups"][0]["fused"]

@@ -189,7 +189,7 @@ def test_cells_marked_in_fields_train_and_predict(tmp_path, refused):
 
 def test_the_demo_runs_without_data(tmp_path, capsys):
     assert cervai("pipeline", "baseline", "--demo", "--config", TINY, "--out", tmp_path) == 0
-    assert "Synthetic demo cells: these scores" in capsys.readouterr().out
+    assert "Synthetic demo cells: these results" in capsys.readouterr().out
 
 
 def test_generated_images_go_to_the_smallest_classes():

@@ -30,7 +30,7 @@ def mac(monkeypatch):
 def test_a_mac_trains_on_its_gpu_in_float32_and_predicts_on_its_cpu(mac):
     placed = _placement(ProcessGroup())
     assert (placed["accelerator"], placed["precision"]) == ("mps", "32-true")
-    assert described(1) == "Apple GPU (untested), 32-true"
+    assert described(1) == "Apple GPU (untested), float32"
     assert hardware.device().type == "cpu"
 
     strategy = SimpleNamespace(root_device=torch.device("mps"))
