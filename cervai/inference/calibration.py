@@ -142,8 +142,8 @@ class Calibration:
         *earlier, probabilities = steps = self.scaling.steps(evidence)
         decision = decide(probabilities, self.abnormal)
         normal = ~self.abnormal[decision]
-        # At another magnification, measurements and close-ups can talk the network down.
-        suspected = self._called(evidence.probabilities) | self._called(evidence.opinion)
+        # At another magnification, one opinion can wrongly talk another down.
+        suspected = self._called(evidence.probabilities) | self._called(evidence.close_up)
         disputed = suspected & ~self._called(steps[0]) & normal
         overturned = np.zeros(len(normal), bool)
         for correction, before in zip(self.scaling.corrections, earlier, strict=True):

@@ -13,7 +13,7 @@ class Evidence(NamedTuple):
     features: np.ndarray
     measurements: np.ndarray
     appearance: np.ndarray
-    empty: np.ndarray  # The image is flat, or the segmenter finds no cell in it.
+    empty: np.ndarray  # The image is flat, or has no cell, or no nucleus for the close-up.
     close_up: np.ndarray  # The close-up's probabilities. Without one, they are NaN.
 
     @property

@@ -198,7 +198,10 @@ class Model:
     def _examine(self, cells: list[Masked]) -> tuple[Evidence, list[np.ndarray]]:
         """With each image's view."""
         views = [render(self.info.view, image, mask) for image, mask in cells]
-        empty = [is_flat(image) or (mask is not None and not mask.any()) for image, mask in cells]
+        needed = 2 if self.close_up else 1  # The mask's value for the nucleus, or for the cell.
+        empty = [
+            is_flat(image) or (mask is not None and mask.max() < needed) for image, mask in cells
+        ]
         closer = np.full((len(cells), len(self.classes)), np.nan)
         if self.close_up:
             closer, _ = classify(self.close_up.classifiers, self.close_up.views(cells), self.info)

@@ -19,7 +19,9 @@ NUCLEI_ACROSS = 2
 def train_close_up(stages: Stages, rows: TrainVal, segmentation: Segmentation) -> CloseUp:
     if stages.start and (saved := stages.start.model.close_up):
         start = Start(replace(stages.start.model, classifiers=saved.classifiers))
-        side = round(saved.side / (stated_scale(rows.train, start.model.info.microns) or 1))
+        scale = stated_scale(rows.train, start.model.info.microns)
+        # Adapting has already brought the images to the model's magnification, and --init has not.
+        side = round(saved.side * rows.train.scale / scale) if scale else saved.side
         stages = replace(stages, start=start)
     else:
         side = side_of(segmentation, rows.train)

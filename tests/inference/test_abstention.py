@@ -85,13 +85,15 @@ def test_measurements_never_talk_the_network_down_in_silence():
     assert DISPUTED not in np.array(answers.review)[~overruled]
 
 
-def test_a_close_up_shares_the_answer_but_never_talks_the_network_down_in_silence():
+@pytest.mark.parametrize("calm", ["close_up", "probabilities"])
+def test_network_and_close_up_share_the_answer_but_neither_is_talked_down_in_silence(calm):
     random = np.random.default_rng(0)
-    calibration = replace(fitted(random), scaling=Scaling())
-    rows = evidence(random, 200)._replace(close_up=np.tile([0.9, 0.1], (200, 1)))
-    answers = calibration.answers(rows)
-    assert np.allclose(answers.probabilities[:, 1], (rows.probabilities[:, 1] + 0.1) / 2)
-    overruled = (rows.probabilities[:, 1] >= 0.5) & (answers.decision == 0)
+    calibration, rows = replace(fitted(random), scaling=Scaling()), evidence(random, 200)
+    other = rows.probabilities
+    opinions = {"close_up": other, calm: np.tile([0.9, 0.1], (200, 1))}
+    answers = calibration.answers(rows._replace(**opinions))
+    assert np.allclose(answers.probabilities[:, 1], (other[:, 1] + 0.1) / 2)
+    overruled = (other[:, 1] >= 0.5) & (answers.decision == 0)
     assert overruled.sum() > 50 and "" not in np.array(answers.review)[overruled]
 
 

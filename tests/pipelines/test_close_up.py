@@ -75,6 +75,13 @@ def test_it_is_saved_and_changes_the_answers(run):
     assert not np.allclose(both, alone)
 
 
+def test_a_cell_with_no_nucleus_to_show_is_in_doubt(run):
+    image, mask = cell(0)
+    cells = [(image, mask), (image, mask.clip(max=1))]
+    assert run.model.evidence(cells).empty.tolist() == [False, True]
+    assert not replace(run.model, close_up=None).evidence(cells).empty.any()
+
+
 def test_an_export_keeps_it(run, demo, tmp_path):
     cervai.export(run, out=tmp_path, int8=demo, quiet=True)
     exported = cervai.load(tmp_path)
@@ -95,13 +102,16 @@ def test_fine_tuning_starts_each_network_from_its_own_weights(run, tmp_path):
     assert torch.allclose(first_weights(new.close_up.classifiers), close, atol=1e-6)
 
 
-@pytest.mark.parametrize(("microns", "side"), [(None, 40), (0.5, 40), (0.25, 80)])
-def test_a_saved_close_up_keeps_its_width_in_microns(run, microns, side, monkeypatch):
+@pytest.mark.parametrize(
+    ("microns", "rescaled", "side"),
+    [(None, 1, 40), (None, 2, 40), (0.5, 1, 40), (0.25, 1, 80), (0.25, 0.5, 40), (1, 2, 40)],
+)
+def test_a_saved_close_up_keeps_its_width_in_microns(run, microns, rescaled, side, monkeypatch):
     info = run.model.info.model_copy(update={"microns": 0.5})
     saved = replace(run.model, info=info, close_up=replace(run.model.close_up, side=40))
     monkeypatch.setattr(Stages, "classify", lambda *_, **__: [])
     stages = Stages(None, [], None, None, 0, 0, start=Start(saved))
-    rows = SimpleNamespace(train=SimpleNamespace(microns=microns))
+    rows = SimpleNamespace(train=SimpleNamespace(microns=microns, scale=rescaled))
     assert train_close_up(stages, rows, SimpleNamespace(key="")).side == side
 
 
