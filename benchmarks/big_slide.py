@@ -20,9 +20,10 @@ import cv2
 import numpy as np
 import tifffile
 
+from benchmarks.inputs import images_in
 from cervai.errors import InputError
 from cervai.files import replacing
-from cervai.imaging.reading import IMAGE_SUFFIXES, read_image
+from cervai.imaging.reading import read_image
 
 SIDE = 32_768
 TILE = 256
@@ -136,7 +137,7 @@ def main() -> None:
     parser.add_argument("--microns", type=float, default=0.25, help="per pixel")
     parser.add_argument("--fields", type=int, default=60)
     options = parser.parse_args()
-    paths = sorted(p for p in options.folder.rglob("*") if p.suffix.lower() in IMAGE_SUFFIXES)
+    paths = images_in(options.folder)
     if not 0 < options.fields <= len(paths):
         parser.error(f"{options.folder} holds {len(paths)} images. Set --fields within that.")
     if not 0.001 <= options.microns <= 1000:

@@ -15,11 +15,12 @@ import cv2
 import numpy as np
 from skimage.filters import gabor
 
+from benchmarks.inputs import images_in
 from cervai.imaging.cervigram.denoising import dnrf
 from cervai.imaging.cervigram.gabor import FREQUENCY, ORIENTATIONS, gabor_maximum
 from cervai.imaging.cervigram.maps import Transform, feature_maps
 from cervai.imaging.geometry import resize_image
-from cervai.imaging.reading import IMAGE_SUFFIXES, read_image
+from cervai.imaging.reading import read_image
 
 SIDE = 384
 MOST_IMAGES = 40
@@ -30,7 +31,7 @@ ANGLE_STEP = 10
 def photographs(folder: Path) -> list[np.ndarray]:
     """Evenly spread over the folder, or over its `images`, which leaves a data set's masks out."""
     root = folder / "images" if (folder / "images").is_dir() else folder
-    paths = sorted(path for path in root.rglob("*") if path.suffix.lower() in IMAGE_SUFFIXES)
+    paths = images_in(root)
     if not paths:
         raise SystemExit(f"There are no images in {root}.")
     chosen = np.linspace(0, len(paths) - 1, min(len(paths), MOST_IMAGES)).round().astype(int)

@@ -15,11 +15,12 @@ from benchmarks.inputs import (
     drawn_cells,
     drawn_fields,
     flags,
+    images_in,
     rival_runs,
     some_cells,
 )
 from benchmarks.processes import HERE, Cost
-from cervai.imaging.reading import IMAGE_SUFFIXES
+from cervai.files import read_json
 
 COMMANDS = ("pipeline", "predict", "screen", "adapt", "audit", "compare")
 SIZES = ("small", "large")
@@ -68,7 +69,7 @@ class Jobs:
     def _cells(self) -> Path:
         return self.cells or drawn_cells(self.work, self.count)
 
-    def _model(self) -> Path:
+    def model(self) -> Path:
         return self.models.trained(MAIN_JOB, self._cells())
 
     def _few(self) -> int:
@@ -80,7 +81,7 @@ class Jobs:
         return Job(data.name, call, self.models.place(MAIN_JOB, data) if size == "large" else None)
 
     def predict(self, size: str, _: Path, form: str = "default") -> Job:
-        model = self._model()
+        model = self.model()
         if form != "default":
             model = self.models.exported(model, self._cells() if form == "int8" else None)
         cells = some_cells(self.work, self._cells(), self.count if size == "large" else 1)
@@ -91,7 +92,7 @@ class Jobs:
 
     def screen(self, size: str, _: Path) -> Job:
         folder = self.fields or drawn_fields(self.work)
-        fields = sorted(p for p in folder.rglob("*") if p.suffix.lower() in IMAGE_SUFFIXES)
+        fields = images_in(folder)
         name, images = {
             "small": ("1 field", fields[0]),
             "large": (f"{len(fields):,} fields", folder),
@@ -104,7 +105,7 @@ class Jobs:
         labels = some_cells(self.work, others, self.count if size == "large" else self._few())
         count = len(list((labels / "images").iterdir()))
         return Job(
-            f"{count:,} labels", Call("adapt", [self._model(), labels], {"patients": "other"})
+            f"{count:,} labels", Call("adapt", [self.model(), labels], {"patients": "other"})
         )
 
     def audit(self, size: str, _: Path) -> Job:
@@ -113,7 +114,7 @@ class Jobs:
 
     def compare(self, size: str, scratch: Path) -> Job:
         runs, rows = (7, self.count) if size == "large" else (2, self._few())
-        copies = rival_runs(self._model(), runs, rows, Path(tempfile.mkdtemp(dir=scratch)))
+        copies = rival_runs(self.model(), runs, rows, Path(tempfile.mkdtemp(dir=scratch)))
         return Job(f"{runs} runs of {rows:,} rows", Call("compare", copies, {}))
 
     def offers(self, command: str, way: str) -> bool:
@@ -163,6 +164,11 @@ def _print(start: Sequence[str], costs: Mapping[str, list[Cost]]) -> None:
         print("|", " | ".join([*start, name, *figures, str(len(rounds))]), "|", flush=True)
 
 
+def suits_plain_script(run: Path) -> bool:
+    saved = read_json(run / "model/model.json")
+    return bool(saved["segmenter"]) and len(saved["classifiers"]) == 1 and not saved.get("close_up")
+
+
 def time_row(
     contenders: Mapping[str, Jobs], command: str, form: str | None, size: str, way: str, rounds: int
 ) -> None:
@@ -179,7 +185,7 @@ def time_row(
             else:
                 first = _shortened(make("small", Path(scratch)).call)
                 timers[name] = partial(jobs.models.checkout.run_warm, first, job.call)
-        if (form, way) == ("default", "shell"):
+        if (form, way) == ("default", "shell") and suits_plain_script(own.model()):
             script = HERE / "plain_prediction.py", *inputs[0].call.inputs
             timers["plain script"] = partial(own.models.checkout.run, *script)
         title = f"`{command}`, {form}" if form else f"`{command}`"

@@ -4,21 +4,33 @@ import shutil
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 
 from benchmarks.processes import Checkout
 from cervai.data.demo import write_demo, write_demo_fields
 from cervai.data.readers import read_table
 from cervai.files import write_csv
+from cervai.imaging.reading import IMAGE_SUFFIXES
 from cervai.store import key_of
 
 MAIN_JOB = "res_dcgan_roi"
 DRAWN_IN_A_GROUP = 4
 # A pipeline refuses the settings of stages that it lacks.
 LACKS = {MAIN_JOB: ("finder.",), "screening": ("gan.", "segmenter.")}
+
+
+def images_in(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.rglob("*") if path.suffix.lower() in IMAGE_SUFFIXES)
+
+
+def as_jpeg(pixels: np.ndarray, quality: int) -> np.ndarray:
+    Image.fromarray(pixels).save(file := BytesIO(), "JPEG", quality=quality)
+    return np.asarray(Image.open(file))
 
 
 def kept(folder: Path, make: Callable[[Path], object]) -> Path:

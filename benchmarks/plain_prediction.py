@@ -1,4 +1,4 @@
-"""The script that a user would write for a run: the same networks and turns, in eager torch.
+"""The script that a user would write for a run with one classifier, in eager torch.
 
 python benchmarks/plain_prediction.py RUN IMAGES OUT
 """
@@ -35,8 +35,6 @@ def batch_of(arrays: list[np.ndarray], side: int) -> torch.Tensor:
 @torch.no_grad()
 def predict(run: Path, images: Path, out: Path) -> None:
     saved = json.loads((run / "model/model.json").read_text())
-    if saved.get("close_up") or len(saved["classifiers"]) > 1:
-        sys.exit("The plain script runs one classifier, and this model has more.")
     masks, spec = saved["segmenter"], saved["classifiers"][0]
     segmenter = network("segmenter", masks["spec"], run / "model/segmenter.safetensors")
     classifier = network("classifier", spec, run / "model/classifier-0.safetensors")

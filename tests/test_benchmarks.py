@@ -2,7 +2,9 @@
 
 import pytest
 
+from benchmarks.commands import suits_plain_script
 from benchmarks.processes import Checkout
+from cervai.files import write_json
 
 
 @pytest.fixture
@@ -34,3 +36,12 @@ def test_float32_hides_bfloat16_without_importing_torch(folder, float32, seen):
 def test_a_command_that_fails_is_not_timed(folder):
     with pytest.raises(ChildProcessError, match="no such cell"):
         Checkout(folder, float32=False).run("-c", "raise SystemExit('no such ' + 'cell')")
+
+
+@pytest.mark.parametrize(
+    "unlike", [{}, {"close_up": 40}, {"classifiers": [{}, {}]}, {"segmenter": None}]
+)
+def test_the_plain_script_is_timed_only_where_it_runs_every_network(tmp_path, unlike):
+    usual = {"segmenter": {"size": 64}, "classifiers": [{}]}
+    write_json(tmp_path / "model/model.json", usual | unlike)
+    assert suits_plain_script(tmp_path) == (not unlike)
