@@ -21,6 +21,7 @@ SAMPLE, FEWEST_NUCLEI = 12, 3
 APART = 0.75  # In octaves. Two estimates that differ by more are not of one magnification.
 DOUBT = 0.5  # An image that seems this far from its batch is looked at alone.
 GLANCE = 2  # The windows that decide that.
+DISEASE = 1.6  # A field of abnormal cells can look this much larger, and must not be shrunk.
 Source = tuple[Path, int]  # A file, and one of its scenes.
 
 
@@ -105,6 +106,8 @@ def own_scale(model: Model, scan: Scan, of_batch: float) -> float:
             nuclei = ruler.nucleus - nucleus_sizes(finder, scan, texture)
             with suppress(InputError):
                 scale = _confirmed(texture, nuclei)
-                if abs(np.median(nuclei) - start) > DOUBT:
-                    return 1 if _is_models_own(texture, 1) else scale
+                scale = 1 if _is_models_own(texture, 1) else scale
+                like_disease = of_batch / DISEASE < scale < of_batch
+                if abs(np.median(nuclei) - start) > DOUBT and not like_disease:
+                    return scale
     return of_batch

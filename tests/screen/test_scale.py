@@ -14,11 +14,12 @@ import cervai
 from cervai.data.table import SampleTable
 from cervai.errors import InputError
 from cervai.imaging.geometry import rescaled
+from cervai.imaging.slides import scan_of
 from cervai.inference.abstention import GUESSED
 from cervai.inference.finding import LearnedFinder
 from cervai.inference.model import Model
 from cervai.inference.outlining import Outliner
-from cervai.inference.scale_estimates import batch_scale
+from cervai.inference.scale_estimates import batch_scale, own_scale
 from cervai.models.torch_network import TorchNetwork
 from cervai.pipelines.magnification import estimated_scale
 from cervai.pipelines.rulers import fit_ruler
@@ -102,6 +103,12 @@ def test_one_field_from_another_objective_gets_its_own_scale(model, tmp_path, ca
     images = [*(drawn(20 + n)[0] for n in range(3)), rescaled(drawn(9, side=8)[0], 0.5)]
     assert factors(model, images, tmp_path) == pytest.approx([1, 1, 1, 2], rel=0.25)
     assert "d.png: unlike its batch, brought to" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("size", "factor"), [(1.55, 1), (2, 0.5)])
+def test_one_field_is_shrunk_only_by_more_than_disease_enlarges(model, size, factor):
+    scan = scan_of(rescaled(drawn(9)[0], size))
+    assert own_scale(model, scan, of_batch=1) == pytest.approx(factor, rel=0.25)
 
 
 def test_enlarged_nuclei_are_not_shrunk_to_the_size_of_normal_ones(model, tmp_path):
