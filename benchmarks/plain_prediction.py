@@ -35,7 +35,7 @@ def batch_of(arrays: list[np.ndarray], side: int) -> torch.Tensor:
 @torch.no_grad()
 def predict(run: Path, images: Path, out: Path) -> None:
     saved = json.loads((run / "model/model.json").read_text())
-    masks, spec = saved["segmenter"], saved["classifiers"][0]
+    masks, [spec] = saved["segmenter"], saved["classifiers"]
     segmenter = network("segmenter", masks["spec"], run / "model/segmenter.safetensors")
     classifier = network("classifier", spec, run / "model/classifier-0.safetensors")
     paths, answers = sorted(images.iterdir()), []
