@@ -52,6 +52,12 @@ def _say_skipped(name: str, table: Table, planner: Planner) -> None:
         )
 
 
+def _last_line(job: Job) -> str:
+    """Of its log, which ends with the error."""
+    logged = job.log.read_text(errors="replace") if job.log.exists() else ""
+    return logged.strip().rpartition("\n")[2]
+
+
 def _as_they_end(
     tables: Mapping[str, Table], jobs: Mapping[str, Jobs], chosen: Sequence[str], at_once: int
 ) -> Iterator[str]:
@@ -69,7 +75,7 @@ def _as_they_end(
             outcome = "Finished" if job.finished else "FAILED"
             say(f"{time.strftime('%H:%M')} {outcome} {job.folder.name}")
             if not job.finished:
-                say(f"  See {job.log}")
+                say(f"  {_last_line(job)}\n  See {job.log}")
             for name in (name for name in tables if job in left[name]):
                 left[name].remove(job)
                 if not left[name]:

@@ -36,6 +36,10 @@ class Job:
     def finished(self) -> bool:
         return (self.folder / FINISHED).is_file()
 
+    @property
+    def broke_off(self) -> bool:
+        return self.log.exists() and not self.finished
+
 
 @dataclass(frozen=True)
 class Planner:

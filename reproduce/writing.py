@@ -15,6 +15,7 @@ from reproduce.run_notes import GANS, gans_table, runs_table
 from reproduce.table import Claim, Table
 from reproduce.verdicts import NOT_RUN, judge, overall
 
+BROKE_OFF = "failed or was stopped"
 HEADINGS = {
     "accuracy": "Accuracy",
     "binary_accuracy": "Normal/abnormal accuracy",
@@ -89,19 +90,27 @@ def _missing(table: Table, jobs: Mapping[str, Job], planner: Planner) -> str:
     for row in table.rows:
         if absent := planner.absent(row):
             lines.append(f"{row.name}: skipped, as {TITLES[absent[0]]} is absent.")
-        elif not (job := jobs[row.name]).finished and job.log.exists():
-            lines.append(f"{row.name}: failed or was stopped. See logs/{job.log.name}.")
+        elif (job := jobs[row.name]).broke_off:
+            lines.append(f"{row.name}: {BROKE_OFF}. See logs/{job.log.name}.")
         elif not job.finished:
             lines.append(f"{row.name}: not run yet.")
     return "".join(f"- {markdown_text(line)}\n" for line in lines) + "\n" * bool(lines)
 
 
+def _without_runs(name: str, table: Table, jobs: Mapping[str, Job], planner: Planner) -> Section:
+    absent = dict.fromkeys(TITLES[each] for row in table.rows for each in planner.absent(row))
+    why, markdown = NOT_RUN if jobs else f"skipped: needs {' and '.join(absent)}", ""
+    if any(job.broke_off for job in jobs.values()):
+        why, markdown = BROKE_OFF, f"## {table.title}\n\n{_missing(table, jobs, planner)}"
+    if (planner.out / "tables" / f"{name}.csv").exists():
+        why += "; its files in tables/ are from other settings, data or code"
+    return Section({claim.name: why for claim in table.claims}, markdown)
+
+
 def write_table(name: str, table: Table, jobs: Mapping[str, Job], planner: Planner) -> Section:
     finished = {row: job for row, job in jobs.items() if job.finished}
     if not finished:
-        absent = dict.fromkeys(TITLES[each] for row in table.rows for each in planner.absent(row))
-        why = NOT_RUN if jobs else f"skipped: needs {' and '.join(absent)}"
-        return Section({claim.name: why for claim in table.claims})
+        return _without_runs(name, table, jobs, planner)
     folder, verdicts = planner.out / "tables", {}
     results = {row: Results(job.folder) for row, job in finished.items()}
     parts = [f"## {table.title}\n\n{markdown_text(table.note)}\n\n", _missing(table, jobs, planner)]

@@ -24,6 +24,7 @@ TABLE = Table(
     ],
     "Both are purely adversarial, as in the paper, and draw no masks. As many images as there are "
     "training cells, in the same mix of classes, are set against the test cells; lower is closer, "
-    "and real cells are the floor. Intervals cover both the test groups (by the jackknife) and "
-    "the training seeds. The features are not Inception's, so other papers' FIDs do not compare.",
+    "and real cells are the floor. Intervals cover the test groups, by the jackknife. They cover "
+    "training only with several seeds, and GANs vary so much that one seed shows little. The "
+    "features are not Inception's, so other papers' FIDs do not compare.",
 )

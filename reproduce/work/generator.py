@@ -61,4 +61,5 @@ def judge(job: Job, real: bool = False) -> None:
         distances.append(found.assign(seed=stages.seed))
         records += stages.records
     note = f"; {len(train)} against {len(test)} test cells, by {settings.feature_network}"
+    note += ", in the first fold alone" * (job.settings.folds > 1)
     write_run(job, cohort.table, {DISTANCES: distances}, records, note)

@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pandas as pd
@@ -6,11 +7,13 @@ import yaml
 
 from cervai.data.readers import read_table
 from cervai.errors import InputError
+from cervai.files import write_text
 from reproduce import __main__ as command
 from reproduce.claims import TABLES
 from reproduce.datasets import TITLES, find_datasets
 from reproduce.plan import Planner
 from reproduce.table import Claim, Row, Table
+from reproduce.writing import write_table
 from tests.helpers import TINY, save_cells, table
 
 
@@ -49,6 +52,7 @@ def test_it_skips_goes_on_after_a_failure_and_resumes(demo, tmp_path, monkeypatc
     summary = (out / "summary.md").read_text()
     assert "skipped: needs CRIC" in summary
     assert "no_such_network: failed" in summary
+    assert re.search(r"FAILED .*\n  Error: .*no_such_network", said)
 
     shutil.rmtree(out / "tables")
     assert command.main([*words, "--only", "sound"]) == 0
@@ -85,6 +89,22 @@ def test_other_data_or_settings_make_another_run(all_datasets, tmp_path):
     assert job() == first != job(seed="1")
     (all_datasets / "herlev/new.bmp").touch()
     assert job() != first
+
+
+def test_a_table_without_finished_runs_says_why(all_datasets, tmp_path):
+    planner = Planner.of(all_datasets, "quick", tmp_path / "out", None, {})
+    jobs = {row.name: planner.job(row) for row in TABLES["gan"].rows}
+
+    def section():
+        return write_table("gan", TABLES["gan"], jobs, planner)
+
+    assert section().verdicts == {"residual": "not run"}
+    write_text(jobs["DCGAN"].log, "Error: no images")
+    assert section().verdicts == {"residual": "failed or was stopped"}
+    assert jobs["DCGAN"].log.name in section().markdown
+    write_text(earlier := planner.out / "tables/gan.csv", "run,value")
+    assert "from other settings" in section().verdicts["residual"]
+    assert earlier.read_text() == "run,value"
 
 
 def test_one_dataset_is_known_by_its_layout(tmp_path):
