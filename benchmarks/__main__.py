@@ -11,8 +11,11 @@ from pathlib import Path
 from benchmarks.commands import COMMANDS, FORMS, HEADER, SIZES, WAYS, Jobs, time_row
 from benchmarks.inputs import MAIN_JOB, Models, drawn_cells
 from benchmarks.processes import HERE, Checkout
+from cervai.config.recipes import load_settings
+from cervai.errors import InputError
 
 PARTS = (*COMMANDS, "stages")
+FEWEST_CELLS = 40  # Ten groups, so that they can be split.
 
 
 def _existing(text: str) -> Path:
@@ -22,8 +25,22 @@ def _existing(text: str) -> Path:
 
 
 def _setting(text: str) -> tuple[str, str]:
-    key, value = text.split("=", 1)
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"write KEY=VALUE, not {text}")
     return key, value
+
+
+def _check(given: argparse.Namespace) -> None:
+    """Before any model is trained."""
+    if given.rounds < 1 or given.count < FEWEST_CELLS:
+        raise InputError(f"--rounds must be 1 or more, and --count {FEWEST_CELLS} or more.")
+    if given.against and not (given.against / "cervai/__main__.py").exists():
+        raise InputError(f"{given.against} is not a checkout of cervai.")
+    for run in (given.model, given.screener, given.other_model, given.other_screener):
+        if run and not (run / "model/model.json").exists():
+            raise InputError(f"{run} is not a finished run. Give the folder that holds `model`.")
+    load_settings(overrides=dict(given.set))
 
 
 def _arguments() -> argparse.Namespace:
@@ -36,7 +53,7 @@ def _arguments() -> argparse.Namespace:
     add("--float32", action="store_true", help="as a processor with AVX2 and no bfloat16")
     add("--rounds", type=int, default=3, help="at most (3)")
     add("--count", type=int, default=1000, help="cells in a large input (1000)")
-    add("--set", nargs="+", type=_setting, default=[], metavar="KEY=VALUE", help="for training")
+    add("--set", nargs="+", type=_setting, default=[], metavar="KEY=VALUE", help="models' settings")
     add("--work", type=Path, default=Path("runs/bench"), help="keeps models and inputs")
     for flag, meaning in {
         "--data": "cells with masks, such as Herlev",
@@ -51,8 +68,10 @@ def _arguments() -> argparse.Namespace:
     }.items():
         add(flag, type=_existing, metavar="PATH", help=meaning)
     given = parser.parse_args()
-    if given.against and not (given.against / "cervai/__main__.py").exists():
-        parser.error(f"{given.against} is not a checkout of cervai")
+    try:
+        _check(given)
+    except InputError as error:
+        parser.error(str(error))
     given.work = given.work.expanduser().resolve()
     return given
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from benchmarks.__main__ import main
 from benchmarks.commands import suits_plain_script
 from benchmarks.processes import Checkout
 from cervai.files import write_json
@@ -45,3 +46,24 @@ def test_the_plain_script_is_timed_only_where_it_runs_every_network(tmp_path, un
     usual = {"segmenter": {"size": 64}, "classifiers": [{}]}
     write_json(tmp_path / "model/model.json", usual | unlike)
     assert suits_plain_script(tmp_path) == (not unlike)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--rounds 0", "--rounds must be 1 or more"),
+        ("--count 0", "--count 40 or more"),
+        ("--model .", "not a finished run"),
+        ("--against .", "not a checkout"),
+        ("--set classifier.epochs 1", "write KEY=VALUE"),
+        ("--set clasifier.epochs=1", "Did you mean classifier.epochs"),
+        ("--set classifier.epochs=many", "classifier.epochs"),
+    ],
+)
+def test_a_wrong_option_is_refused_before_any_work(tmp_path, monkeypatch, capsys, words, message):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.argv", ["benchmarks", *words.split()])
+    with pytest.raises(SystemExit):
+        main()
+    assert message in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
