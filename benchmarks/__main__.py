@@ -12,6 +12,7 @@ from benchmarks.commands import COMMANDS, FORMS, HEADER, SIZES, WAYS, Jobs, time
 from benchmarks.inputs import MAIN_JOB, Models, drawn_cells
 from benchmarks.processes import HERE, Checkout
 from cervai.config.recipes import load_settings
+from cervai.data.readers import read_table
 from cervai.errors import InputError
 
 PARTS = (*COMMANDS, "stages")
@@ -41,6 +42,9 @@ def _check(given: argparse.Namespace) -> None:
         if run and not (run / "model/model.json").exists():
             raise InputError(f"{run} is not a finished run. Give the folder that holds `model`.")
     load_settings(overrides=dict(given.set))
+    training = {"pipeline", "stages"} | (set() if given.model else {"predict", "adapt", "compare"})
+    if given.data and training & set(given.only) and not read_table(given.data).has_masks:
+        raise InputError(f"{given.data} has no masks, and {MAIN_JOB} is trained on it.")
 
 
 def _arguments() -> argparse.Namespace:
@@ -92,12 +96,8 @@ def _machine(checkout: Checkout) -> str:
     )
     details = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", details.read_text()) if details.exists() else None
-    return (
-        f"{named[1] if named else platform.processor()}: {seen}. "
-        f"Training is {'with' if 'bf16' in seen else 'without'} bfloat16."
-        + " ONNX Runtime still uses all of the processor's instructions."
-        * checkout.float32
-    )
+    limit = " ONNX Runtime still uses all of the processor's instructions." * checkout.float32
+    return f"{named[1] if named else platform.processor()}: {seen}.{limit}"
 
 
 def main() -> None:

@@ -5,6 +5,7 @@ import pytest
 from benchmarks.__main__ import main
 from benchmarks.commands import suits_plain_script
 from benchmarks.processes import Checkout
+from cervai.data.demo import write_demo_fields
 from cervai.files import write_json
 
 
@@ -67,3 +68,13 @@ def test_a_wrong_option_is_refused_before_any_work(tmp_path, monkeypatch, capsys
         main()
     assert message in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+def test_data_without_masks_is_refused_before_the_main_job_trains(tmp_path, monkeypatch, capsys):
+    write_demo_fields(tmp_path / "fields", fields=3)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.argv", ["benchmarks", "--data", "fields", "--only", "predict"])
+    with pytest.raises(SystemExit):
+        main()
+    assert "has no masks" in capsys.readouterr().err
+    assert not (tmp_path / "runs").exists()
