@@ -7,6 +7,7 @@ import pandas as pd
 
 from cervai.config.settings import Settings
 from cervai.files import read_json
+from cervai.reporting.methods import epochs_of
 from reproduce.plan import FINISHED, Job
 
 GANS = (
@@ -35,7 +36,7 @@ def _sizes(stages: list[dict[str, Any]], settings: Settings) -> str:
     for record in stages:
         first.setdefault(record["stage"], record)
     parts = [
-        f"{_network(stage, settings)}, {len(record['history'])} epochs on {record['images']} images"
+        f"{_network(stage, settings)}, {epochs_of([record])} on {record['images']} images"
         for stage, record in first.items()
     ]
     if {"segment", "classify"} <= first.keys() and settings.classifier.measurements:
