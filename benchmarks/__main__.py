@@ -5,6 +5,7 @@ import platform
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
@@ -71,6 +72,7 @@ def _arguments() -> argparse.Namespace:
         "--other-screener": "as --screener, for that checkout",
     }.items():
         add(flag, type=_existing, metavar="PATH", help=meaning)
+    add("--other-microns", type=float, metavar="M", help="its --model-microns, for the slide")
     given = parser.parse_args()
     try:
         _check(given)
@@ -108,6 +110,7 @@ def main() -> None:
     contenders = {checkout.version: own}
     if given.against:
         other = _jobs(given, "other", given.against, given.other_model, given.other_screener)
+        other = replace(other, model_microns=given.other_microns)
         version = other.models.checkout.version
         contenders[f"{version} (other)" if version in contenders else version] = other
     print(_machine(checkout), *(f"{key} is {value}." for key, value in given.set), flush=True)

@@ -37,13 +37,15 @@ HEADER = (
 class Call(NamedTuple):
     command: str
     inputs: Sequence[object]
-    options: dict[str, str]
+    options: Mapping[str, object]
 
     def words(self) -> list[object]:
-        inputs = self.inputs
+        inputs, options = self.inputs, self.options
         if self.command == "pipeline":
             inputs = [inputs[0], "--data", inputs[1]]
-        return ["-m", "cervai", self.command, *inputs, *flags(self.options)]
+        else:
+            options = {name.replace("_", "-"): value for name, value in options.items()}
+        return ["-m", "cervai", self.command, *inputs, *flags(options)]
 
 
 class Job(NamedTuple):
@@ -65,6 +67,7 @@ class Jobs:
     fields: Path | None
     labels: Path | None
     slide: Path | None
+    model_microns: float | None = None
 
     def _cells(self) -> Path:
         return self.cells or drawn_cells(self.work, self.count)
@@ -98,7 +101,10 @@ class Jobs:
             "large": (f"{len(fields):,} fields", folder),
             "slide": ("a whole slide", self.slide),
         }[size]
-        return Job(name, Call("screen", [self.models.trained("screening", folder), images], {}))
+        stated = size == "slide" and self.model_microns
+        options = {"model_microns": self.model_microns} if stated else {}
+        model = self.models.trained("screening", folder)
+        return Job(name, Call("screen", [model, images], options))
 
     def adapt(self, size: str, _: Path) -> Job:
         others = self.labels or drawn_cells(self.work, self.count, seed=1)
@@ -137,7 +143,7 @@ def _from_shell(jobs: Jobs, job: Job, scratch: Path) -> Cost:
 def _shortened(call: Call) -> Call:
     """To warm a process up, one epoch of each stage is enough."""
     epochs = {f"{stage}.epochs": "1" for stage in ("gan", "segmenter", "classifier")}
-    return call._replace(options=call.options | epochs) if call.command == "pipeline" else call
+    return call._replace(options={**call.options, **epochs}) if call.command == "pipeline" else call
 
 
 def _take_turns(timers: Mapping[str, Timer], rounds: int, work: Path) -> dict[str, list[Cost]]:

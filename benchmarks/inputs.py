@@ -2,7 +2,7 @@
 
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from io import BytesIO
 from pathlib import Path
@@ -121,5 +121,5 @@ class Models:
         return kept(folder, lambda out: unlimited.run("-m", "cervai", *words, "--out", out))
 
 
-def flags(options: dict[str, str]) -> list[str]:
+def flags(options: Mapping[str, object]) -> list[str]:
     return [f"--{key}={value}" for key, value in options.items()]

@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.__main__ import main
-from benchmarks.commands import suits_plain_script
+from benchmarks.commands import Call, suits_plain_script
 from benchmarks.processes import Checkout
 from cervai.data.demo import write_demo_fields
 from cervai.files import write_json
@@ -78,3 +78,9 @@ def test_data_without_masks_is_refused_before_the_main_job_trains(tmp_path, monk
         main()
     assert "has no masks" in capsys.readouterr().err
     assert not (tmp_path / "runs").exists()
+
+
+def test_the_shell_gets_options_with_hyphens_and_settings_as_they_are():
+    assert Call("screen", ["m", "s"], {"model_microns": 0.25}).words()[-1] == "--model-microns=0.25"
+    call = Call("pipeline", ["roi", "cells"], {"classifier.step_budget": "9"})
+    assert call.words()[-1] == "--classifier.step_budget=9"
